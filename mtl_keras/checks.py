@@ -1,0 +1,68 @@
+"""Argument checks. Each returns the value, or raises an error naming it and the fix."""
+
+import math
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def whole_number(argument: str, value: Any, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise ValueError(
+            f"`{argument}` must be a whole number, {minimum} or more. Received: {value!r}."
+        )
+    return int(value)
+
+
+def number(
+    argument: str, value: Any, minimum: float = -math.inf, maximum: float = math.inf
+) -> float:
+    is_number = isinstance(value, numbers.Real) and math.isfinite(value)
+    if not (is_number and minimum <= value <= maximum):
+        rule = "a finite number"
+        if math.isfinite(maximum):
+            rule = f"a number from {minimum:g} to {maximum:g}"
+        elif math.isfinite(minimum):
+            rule += f", {minimum:g} or more"
+        raise ValueError(f"`{argument}` must be {rule}. Received: {value!r}.")
+    return float(value)
+
+
+def positive(argument: str, value: Any) -> float:
+    if number(argument, value) <= 0:
+        raise ValueError(f"`{argument}` must be above 0. Received: {value!r}.")
+    return float(value)
+
+
+def one_of(argument: str, value: T, options: Iterable[Any]) -> T:
+    options = list(options)
+    if value not in options:
+        raise ValueError(f"`{argument}` must be one of {options}. Received: {value!r}.")
+    return value
+
+
+def task_names(argument: str, given: Iterable[Any], names: Sequence[str]) -> None:
+    unknown = [name for name in given if name not in names]
+    if unknown:
+        raise ValueError(
+            f"`{argument}` names {unknown}, but there is no such task. Use one of {list(names)}."
+        )
+
+
+def by_task(argument: str, value: Any, names: Sequence[str]) -> dict[str, Any]:
+    """Reads a dict by task, a list in the tasks' order, or one value for all of them."""
+    if value is None:
+        return {}
+    if isinstance(value, Mapping):
+        task_names(argument, value, names)
+        return {name: value[name] for name in names if name in value}
+    if isinstance(value, list | tuple):
+        if len(value) != len(names):
+            raise ValueError(
+                f"`{argument}` is a list of {len(value)}, but the tasks are {list(names)}. "
+                "Give one entry for each task in that order, or a dict by task name."
+            )
+        return dict(zip(names, value, strict=True))
+    return dict.fromkeys(names, value)

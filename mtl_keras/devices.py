@@ -1,0 +1,46 @@
+"""Reductions for a step that runs once on each device, as under `tf.distribute`.
+
+On other backends the step sees the whole batch, and these change nothing.
+"""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from mtl_keras.types import Tensor
+
+
+def replicas() -> int:
+    context = _context()
+    return context.num_replicas_in_sync if context else 1
+
+
+def all_sum(value: Tensor) -> Tensor:
+    if replicas() == 1:
+        return value
+    import tensorflow as tf
+
+    return _context().all_reduce("SUM", tf.convert_to_tensor(value))
+
+
+def all_concatenate(value: Tensor, axis: int) -> Tensor:
+    return value if replicas() == 1 else _context().all_gather(value, axis)
+
+
+def uniform_by_row(rows: Any, columns: int, seed: keras.random.SeedGenerator) -> Tensor:
+    """This device's part of the random numbers that one device would draw for the whole batch."""
+    if replicas() == 1:
+        return keras.random.uniform((rows, columns), dtype="float32", seed=seed)
+    counts = all_concatenate(ops.reshape(rows, (1,)), axis=0)
+    start = ops.sum(counts[: _context().replica_id_in_sync_group])
+    draws = keras.random.uniform((ops.sum(counts), columns), dtype="float32", seed=seed)
+    return draws[start : start + rows]
+
+
+def _context() -> Any:
+    if keras.backend.backend() != "tensorflow":
+        return None
+    import tensorflow as tf
+
+    return tf.distribute.get_replica_context()

@@ -1,0 +1,69 @@
+"""Makes layers from a description: a width, a layer or model, or a function that returns one."""
+
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import keras
+
+from mtl_keras import checks
+
+Block: TypeAlias = int | keras.Layer | Callable[[], keras.Layer]
+Units: TypeAlias = Block | Sequence[Block]
+"""A stack of blocks. A number stands for a `Dense` layer of that width."""
+
+
+def blocks_of(argument: str, units: Units) -> list[Block]:
+    blocks = list(units) if isinstance(units, list | tuple) else [units]
+    for block in blocks:
+        if not callable(block) and not (isinstance(block, numbers.Integral) and int(block) > 0):
+            raise ValueError(
+                f"`{argument}` must hold widths of 1 or more, such as (64, 32), or functions that "
+                f"return a layer or model. Received: {units!r}."
+            )
+    return [b if callable(b) else checks.whole_number(argument, b) for b in blocks]
+
+
+def make(block: Block, names: Sequence[str], **dense_options: Any) -> list[keras.Layer]:
+    """One layer for each name, no two of which share weights or a random start.
+
+    A layer that exists already is used itself if one is wanted. If several are, they are copies
+    that start from its weights, and it is left alone.
+    """
+    if isinstance(block, int):
+        layers = [keras.layers.Dense(block, name=name, **dense_options) for name in names]
+    else:
+        layers = [block if isinstance(block, keras.Layer) else block() for _ in names]
+        if not all(isinstance(layer, keras.Layer) for layer in layers):
+            raise ValueError(f"{block!r} must return a layer or model. It returned {layers[0]!r}.")
+        if len(names) == 1:
+            return layers
+        if len(set(map(id, layers))) < len(layers):
+            layers = [copy_of(layer, name) for layer, name in zip(layers, names, strict=True)]
+    for number, (layer, name) in enumerate(zip(layers, names, strict=True)):
+        layer.name = name
+        _reseed(layer, number)
+    return layers
+
+
+def copy_of(layer: keras.Layer, name: str) -> keras.Layer:
+    """An independent layer with the same settings and, if it has any yet, the same weights."""
+    description = keras.saving.serialize_keras_object(layer)
+    description["config"]["name"] = name
+    description.pop("compile_config", None)
+    classes = {type(part).__name__: type(part) for part in layer._flatten_layers()}
+    # The description comes from a live object, not from a file.
+    copy = keras.saving.deserialize_keras_object(description, classes, safe_mode=False)
+    if layer.weights:
+        copy.set_weights(layer.get_weights())
+    return copy
+
+
+def _reseed(layer: keras.Layer, number: int) -> None:
+    """An initializer object gives the same values every time, so each layer gets its own."""
+    for position, part in enumerate(layer._flatten_layers()):
+        for name, value in list(vars(part).items()):
+            if isinstance(value, keras.Initializer) and "seed" in (config := value.get_config()):
+                if isinstance(config["seed"], int):
+                    config["seed"] += 1009 * number + position
+                setattr(part, name, type(value).from_config(config))

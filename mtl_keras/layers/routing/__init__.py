@@ -1,0 +1,1 @@
+"""Routing networks: blocks, the router that chooses among them, and its learners."""

@@ -1,0 +1,40 @@
+"""Assignments that can be held back, so that a bad batch leaves no trace."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+from keras import ops
+
+from mtl_keras.types import Tensor
+
+
+class Transaction(keras.StatelessScope):
+    """Within `with`, assignments to Keras variables are recorded instead of made.
+
+    Transactions nest: an inner one reads through to the outer, and commits into it.
+
+    Args:
+        values: Pairs of a variable and the value that it should appear to have.
+    """
+
+    def __init__(self, values: Iterable[tuple[keras.Variable, Tensor]] = ()) -> None:
+        super().__init__(collect_losses=True, initialize_variables=False)
+        self.state_mapping = {id(variable): value for variable, value in values}
+        self.changed: dict[int, keras.Variable] = {}
+
+    def add_update(self, update: tuple[keras.Variable, Tensor]) -> None:
+        super().add_update(update)
+        self.changed[id(update[0])] = update[0]
+
+    def get_current_value(self, variable: keras.Variable) -> Any:
+        value = super().get_current_value(variable)
+        if value is None and self.original_scope is not None:
+            return self.original_scope.get_current_value(variable)
+        return value
+
+    def commit(self, when: Tensor | None = None) -> None:
+        """Makes the recorded assignments, or makes them only if `when` is true."""
+        for key, variable in self.changed.items():
+            value = self.state_mapping[key]
+            variable.assign(value if when is None else ops.where(when, value, variable.value))
