@@ -1,0 +1,63 @@
+"""Float64 arithmetic for the small tasks-by-tasks problems, inside the compiled step.
+
+`keras.ops` rounds to float32 on some backends, so Gram-matrix methods use `xp`: NumPy's function
+names, in the precision of their arguments. It holds within `with enabled():`.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops
+
+from mtl_keras.types import Tensor
+
+if keras.backend.backend() == "jax":
+    import jax
+
+    xp: Any = jax.numpy
+    enabled: Callable[[], Any] = functools.partial(jax.enable_x64, True)
+    compiled: Callable[[Any], Any] = jax.jit
+
+    def cast(values: Any, dtype: str = "float64") -> Tensor:
+        return xp.asarray(values).astype(dtype)
+
+    def solve(matrix: Tensor, vector: Tensor) -> Tensor:
+        return xp.linalg.solve(matrix, vector[..., None])[..., 0]
+
+else:
+    import tensorflow as tf
+
+    xp = ops
+    enabled = contextlib.nullcontext
+    # A solver is thousands of tiny operations, so it gets XLA even when the model does not.
+    compiled = functools.partial(tf.function, jit_compile=True, autograph=False)
+
+    def cast(values: Any, dtype: str = "float64") -> Tensor:
+        return ops.convert_to_tensor(values, dtype)
+
+    def solve(matrix: Tensor, vector: Tensor) -> Tensor:
+        """Gauss-Jordan for positive definite matrices: five times XLA's own speed at 40 tasks."""
+        size = matrix.shape[-1]
+
+        def eliminate(k: Tensor, table: Tensor) -> Tensor:
+            row = tf.gather(table, k, axis=-2)[..., None, :]
+            row = row / tf.gather(row, k, axis=-1)[..., None]
+            is_pivot = tf.equal(tf.range(size), k)[:, None]
+            return tf.where(is_pivot, row, table - tf.gather(table, k, axis=-1)[..., None] * row)
+
+        return ops.fori_loop(0, size, eliminate, tf.concat([matrix, vector[..., None]], -1))[
+            ..., -1
+        ]
+
+
+def identity(size: int) -> Tensor:
+    return cast(ops.eye(size))
+
+
+def ratio(numerator: Any, denominator: Tensor) -> Tensor:
+    """The quotient, or 0 where the denominator is not above 0."""
+    positive = denominator > 0
+    return xp.where(positive, numerator / xp.where(positive, denominator, 1.0), 0.0)
