@@ -1,0 +1,124 @@
+"""The JAX backend."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import keras
+
+from mtl_keras.transaction import Transaction
+from mtl_keras.types import Tensor
+
+_STATE = (
+    "trainable_variables",
+    "non_trainable_variables",
+    "optimizer_variables",
+    "metrics_variables",
+)
+
+
+class _Pullback:
+    def __init__(self, vjp: Callable[..., Any], outputs: list[Tensor]) -> None:
+        self._vjp, self._outputs = vjp, outputs
+
+    def __call__(self, cotangents: Sequence[Any], wanted: Sequence[int]) -> list[Tensor | None]:
+        (gradients,) = self._vjp(self._filled(cotangents))
+        return [gradients[i] for i in wanted]
+
+    def each(self, cotangents: Sequence[Sequence[Any]], wanted: Sequence[int]) -> list[Tensor]:
+        stacked = [jnp.stack(seeds) for seeds in zip(*map(self._filled, cotangents), strict=True)]
+        return jax.lax.map(lambda seeds: list(map(jnp.ravel, self(seeds, wanted))), stacked)
+
+    def _filled(self, cotangents: Sequence[Any]) -> list[Tensor]:
+        pairs = zip(self._outputs, cotangents, strict=True)
+        return [jnp.zeros_like(o) if c is None else jnp.asarray(c, o.dtype) for o, c in pairs]
+
+
+def differentiate(function: Callable[..., Any], sources: Sequence[Any]) -> tuple[Any, Any, Any]:
+    changed: list[keras.Variable] = []
+
+    def pure(values: list[Tensor]) -> tuple[Any, Any]:
+        pairs = zip(sources, values, strict=True)
+        with Transaction((s, v) for s, v in pairs if isinstance(s, keras.Variable)) as scope:
+            outputs, extras = function(values)
+            changed.extend(scope.changed.values())
+            return list(outputs), (extras, [variable.value for variable in changed])
+
+    values = [s.value if isinstance(s, keras.Variable) else s for s in sources]
+    outputs, vjp, (extras, updates) = jax.vjp(pure, values, has_aux=True)
+    for variable, value in zip(changed, updates, strict=True):
+        variable.assign(value)
+    return outputs, extras, _Pullback(vjp, outputs)
+
+
+def dense(gradient: Tensor) -> Tensor:
+    return gradient
+
+
+stored_values = dense
+
+
+def apply(
+    optimizer: keras.Optimizer, gradients: list[Tensor], variables: list[Any], when: Tensor
+) -> None:
+    with Transaction() as step:
+        if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+            # Its `apply` assigns inside a `cond`, which JAX cannot trace.
+            held = [*variables, *optimizer.variables]
+            state, values = ([v.value for v in group] for group in (optimizer.variables, variables))
+            values, state = optimizer.stateless_apply(state, gradients, values)
+            for variable, value in zip(held, [*values, *state], strict=True):
+                variable.assign(value)
+        else:
+            optimizer.apply(gradients, variables)
+    step.commit(when)
+
+
+class Trainer(keras.Model):
+    """Runs the step as a pure function of the variables' values."""
+
+    runs_many_steps_a_call = False
+
+    def _variable_scope(self) -> Any:
+        return contextlib.nullcontext()
+
+    def _sync(self) -> None:
+        """During `fit`, the values live outside the variables."""
+        self.state_sync()
+
+    def train_step(self, state: Any, data: Any) -> tuple[Any, Any]:
+        return self._pure_step(self._train_on, state, data, training=True)
+
+    def test_step(self, state: Any, data: Any) -> tuple[Any, Any]:
+        return self._pure_step(self._test_on, state, data, training=False)
+
+    def _pure_step(
+        self, step: Callable[..., None], state: Any, data: Any, training: bool
+    ) -> tuple[Any, Any]:
+        groups = [self.trainable_variables, self.non_trainable_variables, self.metrics_variables]
+        if training:
+            groups.insert(2, self.optimizer.variables)
+        pairs = [
+            p for g, values in zip(groups, state, strict=True) for p in zip(g, values, strict=True)
+        ]
+        with Transaction(pairs):
+            step(*data[:2])
+            return self._logs(training), tuple([v.value for v in group] for group in groups)
+
+    def _make_function(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
+        function = super()._make_function(*args, **kwargs)
+
+        def keeping_state(state: Any, iterator: Any) -> Any:
+            try:
+                return function(state, iterator)
+            except Exception:
+                # Keras has emptied the variables by now, and would leave the model without weights.
+                names = _STATE if len(state) == 4 else (*_STATE[:2], _STATE[3])
+                self._jax_state = dict(zip(names, state, strict=False))
+                self._jax_state_synced = False
+                self.state_sync()
+                raise
+
+        return keeping_state

@@ -1,0 +1,148 @@
+"""The TensorFlow backend."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from mtl_keras import devices
+from mtl_keras.types import Tensor
+
+
+class _Pullback:
+    def __init__(self, tape: tf.GradientTape, outputs: list[Tensor], sources: list[Tensor]) -> None:
+        self._tape, self._outputs, self._sources = tape, outputs, sources
+
+    def __call__(self, cotangents: Sequence[Any], wanted: Sequence[int]) -> list[Tensor | None]:
+        pairs = [(o, c) for o, c in zip(self._outputs, cotangents, strict=True) if c is not None]
+        if not pairs or not wanted:
+            return [None] * len(wanted)
+        outputs, seeds = zip(*pairs, strict=True)
+        return self._tape.gradient(list(outputs), [self._sources[i] for i in wanted], list(seeds))
+
+    def each(self, cotangents: Sequence[Sequence[Any]], wanted: Sequence[int]) -> list[Tensor]:
+        rows = [self(seeds, wanted) for seeds in cotangents]
+        return [
+            tf.stack([_flat(row[k], self._sources[i]) for row in rows])
+            for k, i in enumerate(wanted)
+        ]
+
+
+def _flat(gradient: Tensor | None, source: Tensor) -> Tensor:
+    return tf.reshape(tf.zeros_like(source) if gradient is None else dense(gradient), [-1])
+
+
+def differentiate(function: Callable[..., Any], sources: Sequence[Any]) -> tuple[Any, Any, Any]:
+    # A copy of each tensor keeps apart the gradients of two sources that are the same tensor.
+    watched = [s._value if isinstance(s, keras.Variable) else tf.identity(s) for s in sources]
+    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+        tape.watch(watched)
+        outputs, extras = function(watched)
+    return outputs, extras, _Pullback(tape, outputs, watched)
+
+
+def dense(gradient: Tensor) -> Tensor:
+    return tf.convert_to_tensor(gradient)
+
+
+def stored_values(gradient: Tensor) -> Tensor:
+    return gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
+
+
+def apply(
+    optimizer: keras.Optimizer, gradients: list[Tensor], variables: list[Any], when: Tensor
+) -> None:
+    def step(gradients: list[Tensor]) -> None:
+        optimizer.apply(gradients, variables)
+
+    if devices.replicas() == 1:
+        tf.cond(when, lambda: step(gradients), lambda: None)
+        return
+
+    def step_everywhere(strategy: Any, gradients: Any, when: Any) -> None:
+        def run() -> None:
+            strategy.extended.call_for_each_replica(step, args=(gradients,))
+
+        tf.cond(strategy.experimental_local_results(when)[0], run, lambda: None)
+
+    # The gradients are already global. Keras clips on each replica and then sums, so one
+    # replica gets all of it.
+    context = tf.distribute.get_replica_context()
+    first = tf.cast(tf.equal(context.replica_id_in_sync_group, 0), "float32")
+    gradients = [dense(g) * tf.cast(first, g.dtype) for g in gradients]
+    context.merge_call(step_everywhere, args=(gradients, when))
+
+
+class Trainer(keras.Model):
+    """Runs many steps in one call, and computes the logs only after the last."""
+
+    runs_many_steps_a_call = True
+
+    def _variable_scope(self) -> Any:
+        strategy = self.distribute_strategy
+        return strategy.scope() if strategy.num_replicas_in_sync > 1 else contextlib.nullcontext()
+
+    def _sync(self) -> None:
+        """Variables are always up to date."""
+
+    def train_step(self, data: Any) -> dict[str, Tensor]:
+        self._train_on(*data[:2])
+        return self._logs(training=True)
+
+    def test_step(self, data: Any) -> dict[str, Tensor]:
+        self._test_on(*data[:2])
+        return self._logs(training=False)
+
+    def make_train_function(self, force: bool = False) -> None:
+        if force or self.train_function is None:
+            self.train_function: Any = self._loop(self._train_on, self._wants_xla(), training=True)
+
+    def make_test_function(self, force: bool = False) -> None:
+        if force or self.test_function is None:
+            self.test_function: Any = self._loop(self._test_on, self.jit_compile, training=False)
+
+    def _loop(self, step: Callable[..., None], xla: bool, training: bool) -> Callable[..., Any]:
+        def traced(function: Callable[..., Any], xla: bool = False) -> Any:
+            if self.run_eagerly:
+                return function
+            return tf.function(function, jit_compile=xla, reduce_retracing=True, autograph=False)
+
+        strategy = self.distribute_strategy
+        step = traced(step, xla) if strategy.num_replicas_in_sync == 1 else step
+
+        def run(batch: Any) -> None:
+            strategy.run(step, args=tuple(batch[:2]))
+
+        @traced
+        def run_one(batch: Any) -> dict[str, Tensor]:
+            run(batch)
+            return self._logs(training)
+
+        @traced
+        def run_many(iterator: Any, limit: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+            def advance(done: Tensor, _: Tensor) -> tuple[Tensor, Tensor]:
+                batch = iterator.get_next_as_optional()
+                more = batch.has_value()
+                tf.cond(more, lambda: run(batch.get_value()), lambda: None)
+                return done + tf.cast(more, "int32"), more
+
+            start = (tf.constant(0), tf.constant(True))
+            done, _ = tf.while_loop(
+                lambda done, more: more & (done < limit), advance, start, parallel_iterations=1
+            )
+            return done, self._logs(training)
+
+        constant = functools.cache(tf.constant)
+
+        def execute(iterator: Any) -> dict[str, Tensor]:
+            if not isinstance(iterator, tf.data.Iterator | tf.distribute.DistributedIterator):
+                return run_one(next(iterator))
+            done, logs = run_many(iterator, constant(self.steps_per_execution))
+            if not done.numpy():
+                raise StopIteration
+            return logs
+
+        return execute

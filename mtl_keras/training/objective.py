@@ -1,0 +1,221 @@
+"""Each task's loss over its labelled entries."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from keras import ops
+
+from mtl_keras import devices
+from mtl_keras.balancers.batch import Outcome
+from mtl_keras.tasks import Task
+from mtl_keras.training.graph import Graph, Step, Value
+from mtl_keras.training.labels import Packed, labels_of, weights_of
+from mtl_keras.training.losses import TaskLoss
+from mtl_keras.training.masks import mask_of
+from mtl_keras.training.scales import TargetScale
+from mtl_keras.types import Tensor
+
+
+class Measure(NamedTuple):
+    """What one task did on a batch. Only tensors, so that it can leave a differentiated function.
+
+    Attributes:
+        total: The weighted sum of the losses, which is divided by `divisor`.
+        count: The number of labelled entries.
+        losses: The unweighted loss of each entry, 0 where there is no label.
+    """
+
+    total: Tensor
+    divisor: Tensor
+    count: Tensor
+    losses: Tensor
+    labels: Tensor
+    predictions: Tensor
+    mask: Tensor
+    weights: Tensor | None
+
+
+@dataclasses.dataclass
+class Term:
+    """How one task's loss is computed from the graph.
+
+    Attributes:
+        raw: The logits, or the prediction in standard units, where the graph has them.
+        row_filter: A step after `output` that says which rows are this task's.
+        chain: For an entire-space task, the terms that it is conditional on, nearest first.
+    """
+
+    index: int
+    task: Task
+    loss: TaskLoss
+    output: Value
+    raw: Value | None
+    scale: TargetScale | None
+    row_filter: Step | None = None
+    chain: Sequence["Term"] = ()
+
+    @property
+    def reads(self) -> list[Value]:
+        return [self.output, *(term.raw for term in (self, *self.chain) if term.raw)]
+
+    def outcome(self, measure: Measure) -> Outcome:
+        task, labels, predictions = self.task, measure.labels, measure.predictions
+        if self.loss.reads_logits and self.raw is self.output:
+            predictions = getattr(ops, self.loss.activation or "")(predictions)
+        deviation = self.scale.std.value if self.scale else None
+        return Outcome(task, labels, predictions, measure.mask, measure.weights, deviation)
+
+
+class Objective:
+    """The losses of the tasks that have one.
+
+    Args:
+        outputs: The model's symbolic outputs by name.
+        losses: The user's losses by task, which replace the defaults.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        outputs: Mapping[str, Tensor],
+        tasks: Sequence[Task],
+        scales: Mapping[str, TargetScale],
+        losses: Mapping[str, Any],
+    ) -> None:
+        self._has_masks = graph.has_masks
+        self.terms: list[Term] = []
+        for task in tasks:
+            identifier = losses.get(task.name, task.loss)
+            if identifier is not None:
+                output = graph.value_of(outputs[task.name])
+                self._add(graph, task, TaskLoss(task, identifier), output, scales.get(task.name))
+        self.tasks = [term.task for term in self.terms]
+        self.names = [task.name for task in self.tasks]
+        for term in self.terms:
+            if term.task.entire_space:
+                term.chain = self._chain(term)
+
+    def _add(
+        self, graph: Graph, task: Task, loss: TaskLoss, output: Value, scale: TargetScale | None
+    ) -> None:
+        raw = row_filter = None
+        if output.step and hasattr(output.step.operation, "own_rows"):
+            row_filter, output = output.step, output.step.inputs[0]
+        if loss.activation:
+            raw = graph.logits_of(output, loss.activation)
+            if raw:
+                loss.use_logits()
+            elif loss.reads_logits:
+                raw = output
+        elif scale and scale.in_head:
+            raw = graph.logits_of(output, "linear")
+        if len(output.symbol.shape) > 1 and output.symbol.shape[-1]:
+            task = loss.describe(task, output.symbol.shape[-1])
+        self.terms.append(Term(len(self.terms), task, loss, output, raw, scale, row_filter))
+
+    def _chain(self, term: Term) -> list[Term]:
+        by_name = dict(zip(self.names, self.terms, strict=True))
+        chain = [term]
+        while (given := chain[-1].task.given) in by_name:
+            chain.append(by_name[given])
+        if given is not None or not all(link.loss.reads_logits for link in chain):
+            raise ValueError(
+                f"Task {term.task.name!r} trains on the entire space, so it and the tasks that it "
+                "is given must all be outputs with a cross-entropy loss. Leave them out of `loss`."
+            )
+        return chain[1:]
+
+    def measure(
+        self,
+        term: Term,
+        read: Callable[[Value], Tensor],
+        packed: Packed,
+        reshape: Callable[[Task, Tensor], Tensor] | None = None,
+    ) -> tuple[Tensor, Measure]:
+        """Returns the sum to train on, which `reshape` may alter, and the plain measurements."""
+        task = term.task
+        padding = mask_of(read(term.output)) if self._has_masks else None
+        predictions = ops.cast(read(term.output), "float32")
+        if term.row_filter:
+            own = term.row_filter.operation.own_rows(read(term.row_filter.inputs[1]))
+            padding = own if padding is None else padding & align(own, padding, ops.all)
+        labels, mask = _clean(task, labels_of(packed, term.index), predictions, padding)
+        outputs = ops.cast(read(term.raw), "float32") if term.raw else predictions
+        targets, counted = labels, mask
+
+        if term.scale:
+            mean, std = term.scale.mean.value, term.scale.std.value
+            targets = (labels - mean) / std * mask
+            outputs = outputs if term.raw else (outputs - mean) / std
+        elif term.chain:
+            targets, counted, outputs = _entire_space(term, outputs, read, packed, padding)
+        elif task.kind == "multiclass" and len(labels.shape) == len(outputs.shape):
+            labels = ops.cast(ops.argmax(labels, axis=-1), "int32")
+        elif task.kind == "multiclass":
+            labels = ops.cast(labels, "int32")
+            targets = ops.one_hot(labels, task.units) if term.loss.wants_one_hot else labels
+
+        losses = ops.cast(term.loss(targets, outputs), "float32")
+        if len(losses.shape) == 0:
+            raise ValueError(
+                f"The loss of task {task.name!r} returns one number for the whole batch. Return "
+                "one for each row (average over axis=-1 only), so that labels can be missing."
+            )
+        counted = align(counted, losses, ops.min)
+        losses = ops.where(counted > 0, losses, 0.0)
+        counted = ops.broadcast_to(counted, ops.shape(losses))
+        weights = weights_of(packed, term.index)
+        factors = counted if weights is None else counted * align(weights, losses, ops.mean)
+        total, count = ops.sum(losses * factors), ops.sum(counted)
+        divisor = count
+        if term.loss.reduction == "mean_with_sample_weight":
+            divisor = ops.sum(factors)
+        elif term.loss.reduction == "sum":
+            divisor = ops.ones_like(count) / devices.replicas()
+        weights = None if weights is None else align(weights, mask, ops.mean)
+        measure = Measure(total, divisor, count, losses, labels, predictions, mask, weights)
+        return ops.sum(reshape(task, losses) * factors) if reshape else total, measure
+
+
+def align(values: Tensor, like: Tensor, reduce: Callable[..., Tensor]) -> Tensor:
+    """Gives `values` the rank of `like`, by adding last axes or reducing them."""
+    while len(values.shape) > len(like.shape):
+        values = reduce(values, axis=-1)
+    while len(values.shape) < len(like.shape):
+        values = values[..., None]
+    return values
+
+
+def _clean(
+    task: Task, labels: Tensor, predictions: Tensor, padding: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Labels with 0 for the missing ones, since a NaN would poison the gradient, and a mask."""
+    if task.kind not in ("multiclass", "custom"):
+        labels = align(labels, predictions, ops.sum)
+    present = ops.logical_not(ops.isnan(ops.cast(labels, "float32")))
+    if padding is not None:
+        present = ops.logical_and(present, align(padding, labels, ops.all))
+    labels = ops.where(present, labels, ops.zeros_like(labels))
+    if task.kind == "multiclass" and len(labels.shape) == len(predictions.shape):
+        present = ops.all(present, axis=-1)
+    return labels, ops.cast(present, "float32")
+
+
+def _entire_space(
+    term: Term,
+    logits: Tensor,
+    read: Callable[[Value], Tensor],
+    packed: Packed,
+    padding: Tensor | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Labels, mask and logits of "this and all that it is given happened"."""
+    labels = align(labels_of(packed, term.index), logits, ops.sum)
+    for link in term.chain:
+        assert link.raw
+        earlier = align(labels_of(packed, link.index), logits, ops.sum)
+        labels = ops.where(ops.equal(earlier, 0), 0.0, labels)
+        other = ops.cast(read(link.raw), "float32")
+        # The logit of sigmoid(a) sigmoid(b).
+        logits = -ops.logsumexp(ops.stack([-logits, -other, -logits - other]), axis=0)
+    return *_clean(term.task, labels, logits, padding), logits

@@ -1,0 +1,124 @@
+"""What a model knows about itself before it is compiled."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+
+from mtl_keras.naming import layer_name
+from mtl_keras.tasks import Task, check_tasks
+from mtl_keras.ties import Tie
+from mtl_keras.training.graph import Graph, Value, origin
+from mtl_keras.training.penalties import TiedKernels
+from mtl_keras.training.scales import TargetScale
+from mtl_keras.types import Tensor
+
+
+class Structure:
+    """A plain object, so that Keras neither tracks nor saves what it holds.
+
+    Attributes:
+        other_tasks: Tasks whose labels are read or tolerated, though they are not outputs.
+        representation: The tensors marked as the shared features.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        outputs: Mapping[str, Tensor],
+        tasks: Sequence[Task],
+        other_tasks: Sequence[Task],
+        representation: Sequence[Any],
+        ties: Sequence[Tie],
+    ) -> None:
+        self.outputs, self.tasks, self.other_tasks = outputs, tuple(tasks), tuple(other_tasks)
+        self.graph = Graph(model)
+        self.outer_graph = Graph(model, inline=False)
+        self.representation = [self._find(item) for item in representation]
+        self.ties = tuple(ties)
+        self.tied = [TiedKernels(tie, group) for tie in ties for group in tie.kernels(model)]
+        self.scales: dict[str, TargetScale] = {}
+        for task in self.tasks:
+            output = self.graph.value_of(outputs[task.name])
+            self._check_output(task, output)
+            if task.standardize:
+                self.scales[task.name] = TargetScale(
+                    task, (step := origin(output).step) and step.operation
+                )
+
+    def read_inputs(self, x: Any, y: Any = None) -> tuple[Any, Any]:
+        """Lets a layer with a `read_table` method turn a table into the model's inputs.
+
+        Labels then default to the table's own columns.
+        """
+        readers = [s.operation for s in self.graph.steps if hasattr(s.operation, "read_table")]
+        if not readers or x is None:
+            return x, y
+        return readers[0].read_table(x), x if y is None else y
+
+    def address(self, symbol: Tensor) -> list[Any]:
+        """Names a tensor in a way that survives saving: layer, call and output."""
+        value = self.outer_graph.value_of(symbol)
+        name = symbol._keras_history.operation.name
+        return [
+            name,
+            self._calls(name).index(value.step.outputs if value.step else [value]),
+            value.index,
+        ]
+
+    def _find(self, item: Any) -> Tensor:
+        if isinstance(item, keras.KerasTensor):
+            if not self.outer_graph.has(item):
+                raise ValueError(
+                    f"`representation` must lie between the inputs and outputs. Received: {item}."
+                )
+            return item
+        name, call, index = item
+        return self._calls(name)[call][index].symbol
+
+    def _calls(self, name: str) -> list[list[Value]]:
+        graph = self.outer_graph
+        inputs = [[v] for v in graph.inputs if v.symbol._keras_history.operation.name == name]
+        return inputs or [step.outputs for step in graph.steps if step.operation.name == name]
+
+    def _check_output(self, task: Task, output: Value) -> None:
+        shape = output.symbol.shape
+        if task.kind != "custom" and (len(shape) < 2 or shape[-1] != task.units):
+            raise ValueError(
+                f"Task {task.name!r} needs an output shaped (rows, ..., {task.units}), but has "
+                f"{shape}. Make the output with `task.head(features)`."
+            )
+        if task.activation and not self.graph.logits_of(output, task.activation):
+            raise ValueError(
+                f"The output of task {task.name!r} must end in a {task.activation}, so that its "
+                "loss can be computed from the logits. Make it with `task.head(features)`."
+            )
+
+
+def name_outputs(
+    outputs: Any, tasks: Sequence[Task] | None, other_tasks: Sequence[Task]
+) -> tuple[dict[str, Tensor], tuple[Task, ...]]:
+    """Returns the outputs by name, the tasks' first, and the tasks."""
+    if tasks is not None:
+        tasks = check_tasks([*tasks, *other_tasks] if other_tasks else tasks)[: len(tasks)]
+    listed = list(outputs.values()) if isinstance(outputs, Mapping) else keras.tree.flatten(outputs)
+    if not listed or not all(isinstance(output, keras.KerasTensor) for output in listed):
+        raise ValueError(
+            f"`outputs` must be a flat dict or a list of symbolic tensors. Received: {outputs!r}."
+        )
+    if not isinstance(outputs, Mapping):
+        real_names = {layer_name(task.name): task.name for task in tasks or ()}
+        layers = [output._keras_history.operation.name for output in listed]
+        if len(set(layers)) < len(layers):
+            raise ValueError(
+                f"A list of `outputs` is named by its layers, but these repeat: {layers}. "
+                "Pass a dict from task name to output."
+            )
+        outputs = {real_names.get(n, n): output for n, output in zip(layers, listed, strict=True)}
+    tasks = tasks or tuple(Task(name, "custom") for name in outputs)
+    if missing := [task.name for task in tasks if task.name not in outputs]:
+        raise ValueError(
+            f"The tasks {missing} have no output; the outputs are {list(outputs)}. Pass `outputs` "
+            "as a dict by task name, or make each with `task.head(features)`."
+        )
+    return {task.name: outputs[task.name] for task in tasks} | dict(outputs), tuple(tasks)
