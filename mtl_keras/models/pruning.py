@@ -1,0 +1,69 @@
+"""Removes what an SNR model has switched off."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from mtl_keras import layers
+from mtl_keras.layers.copies import copy_of
+from mtl_keras.models.replay import call_like, replay
+from mtl_keras.training.graph import Graph, Step, Value
+from mtl_keras.training.model import MultiTaskModel
+from mtl_keras.types import Tensor
+
+
+def prune(model: MultiTaskModel) -> MultiTaskModel:
+    """A smaller, uncompiled copy with the same predictions.
+
+    It drops each `SNR` connection whose serving gate is 0, and the layers that only those used.
+    """
+    structure = getattr(model, "_structure", None)
+    if structure is None or not any(isinstance(layer, layers.SNR) for layer in model.layers):
+        raise ValueError(
+            f"`model` {model.name!r} has no connections to prune. Build it with mtl.models.snr, "
+            "or as a MultiTaskModel with mtl.layers.SNR."
+        )
+    graph = structure.outer_graph
+    outputs = {name: graph.value_of(symbol) for name, symbol in structure.outputs.items()}
+    kept = _kept_inputs(graph, list(outputs.values()))
+    copies: dict[Any, keras.Layer] = {}
+
+    def rebuild(step: Step, symbols: Mapping[Value, Tensor]) -> Any:
+        operation, inputs = step.operation, [symbols[step.inputs[j]] for j in kept[step]]
+        if isinstance(operation, layers.SNR):
+            return operation.keeping(kept[step], [x.shape for x in inputs])(inputs)
+        if step.weights and operation not in copies:
+            copies[operation] = copy_of(operation, operation.name)
+        return call_like(step, copies.get(operation, operation), inputs)
+
+    steps = [step for step in graph.steps if step in kept]
+    symbols = replay(steps, {value: value.symbol for value in graph.inputs}, rebuild)
+    marked = map(graph.value_of, structure.representation)
+    pruned = MultiTaskModel(
+        model.input,
+        {name: symbols[value] for name, value in outputs.items()},
+        structure.tasks,
+        representation=[symbols[value] for value in marked if value in symbols],
+        other_tasks=structure.other_tasks,
+        name=model.name,
+    )
+    pruned._structure.scales.update({n: s for n, s in structure.scales.items() if not s.in_head})
+    return pruned
+
+
+def _kept_inputs(graph: Graph, outputs: Sequence[Value]) -> dict[Step, list[int]]:
+    """The steps that the outputs still need, each with the positions of the inputs it keeps."""
+    needed, kept = set(outputs), {}
+    for step in reversed(graph.steps):
+        if needed.intersection(step.outputs):
+            kept[step] = list(range(len(step.inputs)))
+            if isinstance(step.operation, layers.SNR):
+                gates = ops.convert_to_numpy(step.operation.serving_gates())
+                # With all connections off, one stays to give the zeros their shape.
+                spare = max(kept[step], key=lambda j: step.inputs[j] in needed)
+                kept[step] = np.flatnonzero(gates).tolist() or [spare]
+            needed.update(step.inputs[j] for j in kept[step])
+    return kept

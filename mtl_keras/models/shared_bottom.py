@@ -1,0 +1,46 @@
+"""Hard parameter sharing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mtl_keras.layers.copies import Units
+from mtl_keras.models.blocks import (
+    apply,
+    assemble,
+    check,
+    heads,
+    towers,
+)
+from mtl_keras.tasks import Task
+from mtl_keras.training.model import MultiTaskModel
+from mtl_keras.types import Tensor
+
+
+def shared_bottom(
+    x: Tensor,
+    tasks: Sequence[Task],
+    *,
+    bottom_units: Units = (128, 64),
+    tower_units: Units = (32,),
+    activation: Any = "relu",
+) -> MultiTaskModel:
+    """One shared network, then a tower for each task. Caruana 1997, "Multitask Learning".
+
+    Args:
+        x: Any symbolic tensor. The model's inputs are those that it descends from.
+        tasks: One or more `mtl.Task`s.
+        bottom_units: The shared layers. Like every `*_units`, it lists widths of dense layers,
+            layers or models, or functions that return one. An empty tuple means none.
+        tower_units: Each task's own layers, before its head.
+        activation: That of the dense layers.
+
+    Example:
+        >>> tasks = [mtl.Task.binary("click"), mtl.Task.regression("spend")]
+        >>> model = mtl.models.shared_bottom(keras.Input((10,)), tasks, bottom_units=(16,))
+        >>> [tuple(weight.shape) for weight in model.shared_weights]
+        [(10, 16), (16,)]
+    """
+    check(x, tasks)
+    shared = apply(x, "bottom_units", bottom_units, "bottom", activation=activation)
+    outputs = heads(towers([shared] * len(tasks), tasks, tower_units, activation), tasks)
+    return assemble(x, outputs, tasks, "shared_bottom", representation=shared)

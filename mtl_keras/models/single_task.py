@@ -1,0 +1,63 @@
+"""The baseline that shares nothing."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+
+from mtl_keras.layers.copies import Units, copy_of
+from mtl_keras.models.blocks import (
+    assemble,
+    check,
+    heads,
+    inputs_of,
+    names_for,
+    parallel,
+    towers,
+)
+from mtl_keras.models.replay import call_like, replay
+from mtl_keras.naming import layer_name
+from mtl_keras.tasks import Task
+from mtl_keras.training.graph import Graph, Step, Value
+from mtl_keras.training.model import MultiTaskModel
+from mtl_keras.types import Tensor
+
+
+def single_task(
+    x: Tensor,
+    tasks: Sequence[Task],
+    *,
+    bottom_units: Units = (128, 64),
+    tower_units: Units = (32,),
+    activation: Any = "relu",
+) -> MultiTaskModel:
+    """An independent network for each task, each shaped like `shared_bottom`.
+
+    With several tasks, each gets its own copy of any trainable layers before `x`, such as
+    embeddings; otherwise the baseline would share them. Arguments are as for `shared_bottom`.
+    """
+    check(x, tasks)
+    own = [_own_copy(x, task) for task in tasks] if len(tasks) > 1 else [x]
+    own = parallel(
+        own, "bottom_units", bottom_units, names_for(tasks, "bottom"), activation=activation
+    )
+    return assemble(
+        x, heads(towers(own, tasks, tower_units, activation), tasks), tasks, "single_task"
+    )
+
+
+def _own_copy(x: Tensor, task: Task) -> Tensor:
+    graph = Graph(keras.Model(inputs_of(x), x), inline=False)
+    copies: dict[Any, keras.Layer] = {}
+
+    def rebuild(step: Step, symbols: Mapping[Value, Tensor]) -> Any:
+        operation, inputs = step.operation, [symbols[value] for value in step.inputs]
+        if any(weight.trainable for weight in step.weights):
+            if operation not in copies:
+                copies[operation] = copy_of(operation, layer_name(task.name, operation.name))
+            return call_like(step, copies[operation], inputs)
+        if all(symbols[value] is value.symbol for value in step.inputs):
+            return [value.symbol for value in step.outputs]
+        return call_like(step, operation, inputs)
+
+    return replay(graph.steps, {v: v.symbol for v in graph.inputs}, rebuild)[graph.value_of(x)]
