@@ -10,8 +10,8 @@ import keras
 import numpy as np
 
 from mtl_keras import checks
+from mtl_keras.training.chunks import batches_of, is_chunked
 from mtl_keras.training.labels import Packed
-from mtl_keras.training.structure import Structure
 
 Convert = Callable[[Any, Any, Any], tuple[Any, Packed]]
 """Maps a user's (x, y, sample_weight) to the model's inputs and a packed batch."""
@@ -29,15 +29,21 @@ def count_rows(x: Any) -> int | None:
 class Feed:
     """One source of batches.
 
+    Args:
+        cutting: For a model that reads tables, the batch size and whether to shuffle chunks' rows.
+
     Attributes:
         x: With `y`, what Keras is given. A stream has no `y`.
         error: What went wrong in a stream. Backends wrap such errors past recognition.
     """
 
-    def __init__(self, x: Any, y: Any, sample_weight: Any, convert: Convert) -> None:
+    def __init__(
+        self, x: Any, y: Any, sample_weight: Any, convert: Convert, cutting: tuple[int, bool] | None
+    ) -> None:
         self.error: Exception | None = None
         self._convert = convert
-        self.is_stream = is_stream(x)
+        in_chunks = bool(cutting) and is_chunked(x)
+        self.is_stream = in_chunks or is_stream(x)
         if not self.is_stream:
             self.x, self.y = convert(x, y, sample_weight)
             return
@@ -47,7 +53,9 @@ class Feed:
                 "Let it yield (x, y) or (x, y, sample_weight)."
             )
         self.y = None
-        if isinstance(x, keras.utils.PyDataset):
+        if cutting and in_chunks:
+            self.x = batches_of(x, self._read, *cutting)
+        elif isinstance(x, keras.utils.PyDataset):
             self.x = _Converted(x, self._read)
         elif _is_tf_data(x):
             self.x = self._map_tf_data(x)
@@ -159,8 +167,3 @@ def _is_tf_data(x: Any) -> bool:
 
 def _is_loader(x: Any) -> bool:
     return any(cls.__name__ == "DataLoader" for cls in type(x).__mro__)
-
-
-def read_inputs_of(x: Any, structure: Structure) -> Any:
-    """`x` as `predict` should get it."""
-    return x if is_stream(x) else structure.read_inputs(x)[0]

@@ -130,10 +130,22 @@ class Fitting(backend.Trainer):  # type: ignore[name-defined]
     ) -> keras.callbacks.History:
         """As `keras.Model.fit`, with `y`, `sample_weight` and `class_weight` by task."""
         plan = self._ready("fit")
-        feed = self._feed(x, y, sample_weight, class_weight)
+        for data in (x, validation_data):
+            if (
+                isinstance(data, Iterator)
+                and epochs - initial_epoch > 1
+                and not (steps_per_epoch if data is x else validation_steps)
+            ):
+                raise ValueError(
+                    f"An iterator is used up after one epoch, but `epochs` is {epochs}. Pass a "
+                    "PyDataset or tf.data.Dataset; for a table, a function that returns the "
+                    "chunks; or, if it is endless, `steps_per_epoch` and `validation_steps`."
+                )
+        feed = self._feed(x, y, sample_weight, class_weight, batch_size, shuffle)
         feeds = [feed]
         if validation_data is not None:
-            feeds.append(self._feed(*keras.utils.unpack_x_y_sample_weight(validation_data)))
+            parts = keras.utils.unpack_x_y_sample_weight(validation_data)
+            feeds.append(self._feed(*parts, batch_size=validation_batch_size or batch_size))
             validation_data = (feeds[1].x, feeds[1].y)
         elif validation_split:
             if feed.is_stream:
@@ -161,7 +173,7 @@ class Fitting(backend.Trainer):  # type: ignore[name-defined]
                 verbose=verbose,
                 callbacks=[Supervisor(plan, feed.is_stream, not steps_per_epoch), *running],
                 validation_data=validation_data,
-                shuffle=shuffle,
+                shuffle=shuffle and (not feed.is_stream or isinstance(x, keras.utils.PyDataset)),
                 initial_epoch=initial_epoch,
                 steps_per_epoch=steps_per_epoch,
                 validation_steps=validation_steps,
@@ -188,7 +200,7 @@ class Fitting(backend.Trainer):  # type: ignore[name-defined]
         if kwargs:  # `fit` is validating, on data that it has packed already.
             return run(x, y, callbacks=callbacks, **kwargs)
         self._ready("evaluate")
-        feed = self._feed(x, y, sample_weight)
+        feed = self._feed(x, y, sample_weight, batch_size=batch_size)
         with self._running([feed], callbacks, verbose, [steps]) as running:
             return self._results(run(feed.x, feed.y, callbacks=running), return_dict)
 
@@ -275,14 +287,19 @@ class Fitting(backend.Trainer):  # type: ignore[name-defined]
     def _retrace(self) -> None:
         self.train_function = self.test_function = self.predict_function = None
 
-    def _feed(self, x: Any, y: Any, sample_weight: Any, class_weight: Any = None) -> Feed:
+    def _feed(
+        self,
+        x: Any,
+        y: Any,
+        sample_weight: Any,
+        class_weight: Any = None,
+        batch_size: int | None = None,
+        shuffle: bool = False,
+    ) -> Feed:
         assert self._plan
-        return Feed(
-            x,
-            y,
-            sample_weight,
-            functools.partial(self._read, self._plan.label_reader(class_weight)),
-        )
+        read = functools.partial(self._read, self._plan.label_reader(class_weight))
+        cutting = (batch_size or 32, shuffle) if self._structure.table_readers else None
+        return Feed(x, y, sample_weight, read, cutting)
 
     def _read(self, reader: LabelReader, x: Any, y: Any, sample_weight: Any) -> tuple[Any, Packed]:
         x, y = self._structure.read_inputs(x, y)

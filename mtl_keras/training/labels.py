@@ -59,8 +59,8 @@ class LabelReader:
         given = self._by_task("y", y)
         if missing := [task.name for task in self._needed if task.name not in given]:
             raise ValueError(
-                f"`y` has no labels for {missing}. Pass a dict with an array for each task; "
-                "where a row has no label, put NaN."
+                f"There are no labels for {missing}. Pass `y` with an array for each task, or a "
+                "table with a column for each. Where a row has no label, put NaN."
             )
         labels: dict[str, np.ndarray] = {}
         for task in self._needed:
@@ -89,7 +89,9 @@ class LabelReader:
         return packed
 
     def _by_task(self, argument: str, value: Any, one_for_all: bool = False) -> dict[str, Any]:
-        if isinstance(value, pd.DataFrame) and any(name in value for name in self._known):
+        is_table = isinstance(value, pd.DataFrame)
+        is_one_tasks = is_table and len(self.tasks) == 1 and value.shape[1] == self.tasks[0].units
+        if is_table and (not is_one_tasks or any(name in value for name in self._known)):
             return {name: value[name] for name in self._known if name in value}
         if isinstance(value, Mapping):
             return checks.by_task(argument, value, list(self._known))

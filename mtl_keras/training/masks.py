@@ -27,6 +27,16 @@ class _Reader(_Carrier):
         return inputs
 
 
+class MaskOf(keras.layers.Layer):
+    """Makes a symbolic tensor's mask into a tensor of its own."""
+
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
+        return keras.ops.ones_like(inputs[..., 0], dtype="bool") if mask is None else mask
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> None:
+        return None
+
+
 def mask_of(tensor: Tensor) -> Tensor | None:
     reader = _Reader()
     reader(tensor)

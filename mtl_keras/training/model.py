@@ -12,7 +12,8 @@ from mtl_keras.saving import register
 from mtl_keras.tasks import Task, conditions
 from mtl_keras.ties import Tie
 from mtl_keras.training import probes
-from mtl_keras.training.feeds import read_inputs_of
+from mtl_keras.training.chunks import is_chunked
+from mtl_keras.training.exporting import export
 from mtl_keras.training.graph import ancestors
 from mtl_keras.training.sharing import Sharing
 from mtl_keras.training.stored import FORMAT_VERSION, Stored
@@ -82,11 +83,21 @@ class MultiTaskModel(Stored):
 
     def predict(self, x: Any, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
         """As `keras.Model.predict`. Returns probabilities, or values in the targets' units."""
+        if self._structure.table_readers and is_chunked(x):
+            parts = [
+                self.predict(chunk, *args, **kwargs)
+                for chunk in (x() if callable(x) else x)
+                if len(chunk)
+            ]
+            return {
+                name: np.concatenate([part[name] for part in parts])
+                for name in self._structure.outputs
+            }
         running = self.steps_per_execution
         if self._plan and self._plan.arguments["steps_per_execution"] == "auto":
             self.steps_per_execution = 1  # A callback may call this in the middle of `fit`.
         try:
-            predictions = super().predict(read_inputs_of(x, self._structure), *args, **kwargs)
+            predictions = super().predict(self._structure.read_inputs(x)[0], *args, **kwargs)
         finally:
             self.steps_per_execution = running
         return {name: predictions[name] for name in self._structure.outputs}
@@ -131,6 +142,29 @@ class MultiTaskModel(Stored):
         )
         selected._structure.scales = {n: s for n, s in structure.scales.items() if n in names}
         return selected
+
+    def export(
+        self,
+        filepath: Any,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        input_signature: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """As `keras.Model.export`. A table model's SavedModel takes the raw columns."""
+        export(self, filepath, format, verbose, input_signature, kwargs)
+
+    def encode(self, frame: Any) -> dict[str, np.ndarray]:
+        """A table as the arrays that the network takes, and so its ONNX and LiteRT exports."""
+        if not self._structure.table_readers:
+            raise ValueError(
+                "This model reads no table. Build it on `mtl.table_input(frame, tasks)`."
+            )
+        return self._structure.read_inputs(frame)[0]
+
+    def read_labels(self, x: Any, y: Any = None) -> dict[Task, np.ndarray]:
+        """Each task's labels as training sees them: numbers or class ids, and NaN for none."""
+        return probes.labels(self, x, y)
 
     def representation(self, x: Any, batch_size: int = 256) -> Any:
         """The shared features for `x`: an array, or a list if there are several tensors."""

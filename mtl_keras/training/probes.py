@@ -1,4 +1,4 @@
-"""Reads tensors from inside a model: the representation, gates and routes."""
+"""Reads what a model makes of data: its representation, gates, routes and labels."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,8 +6,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from mtl_keras.training.feeds import read_inputs_of
+from mtl_keras.tasks import Task
+from mtl_keras.training.feeds import is_stream
 from mtl_keras.training.graph import Value, ancestors
+from mtl_keras.training.labels import LabelReader, labels_of
+from mtl_keras.training.masks import MaskOf
 from mtl_keras.training.sharing import Sharing
 from mtl_keras.training.structure import Structure
 from mtl_keras.types import Tensor
@@ -55,10 +58,49 @@ def by_task(model: Any, kind: str, x: Any, batch_size: int) -> dict[str, np.ndar
     return dict(zip(chosen, compute(model, symbols, x, batch_size), strict=True))
 
 
+def labels(model: Any, x: Any, y: Any) -> dict[Task, np.ndarray]:
+    if is_stream(x):
+        raise ValueError(
+            f"`x` must be arrays or a DataFrame, not a {type(x).__name__}. Pass a sample."
+        )
+    structure = model._structure
+    tasks = model._plan.objective.tasks if model._plan else structure.tasks
+    shapes = [structure.outputs[task.name].shape for task in tasks]
+    x, packed = model._read(
+        LabelReader(tasks, shapes, structure.tasks, structure.other_tasks), x, y, None
+    )
+    found = {}
+    for index, (task, shape) in enumerate(zip(tasks, shapes, strict=True)):
+        values = labels_of(packed, index).astype("float32")
+        if task.kind == "multiclass" and values.ndim == len(shape):
+            values = np.where(np.isnan(values).any(axis=-1), np.nan, values.argmax(axis=-1))
+        found[task] = values
+    for task, counted in _counted(model, tasks, x).items():
+        found[task][~counted] = np.nan
+    return found
+
+
+def _counted(model: Any, tasks: Sequence[Task], x: Any) -> dict[Task, np.ndarray]:
+    """For tasks that skip padding or other tasks' rows, the entries that count."""
+    symbols = {}
+    for task in tasks:
+        output = model._structure.outputs[task.name]
+        step = model._structure.outer_graph.value_of(output).step
+        if step and hasattr(step.operation, "own_rows"):
+            symbols[task] = step.operation.own_rows(step.inputs[1].symbol)
+        elif getattr(output, "_keras_mask", None) is not None:
+            symbols[task] = MaskOf()(output)
+    return (
+        dict(zip(symbols, compute(model, list(symbols.values()), x, 1024), strict=True))
+        if symbols
+        else {}
+    )
+
+
 def compute(model: Any, symbols: Sequence[Tensor], x: Any, batch_size: int) -> list[np.ndarray]:
     # The outputs keep every input connected, so that `x` is what `predict` takes.
     probe = keras.Model(model.input, {"wanted": list(symbols), "outputs": model.outputs})
-    return probe.predict(read_inputs_of(x, model._structure), batch_size, verbose=0)["wanted"]
+    return probe.predict(model._structure.read_inputs(x)[0], batch_size, verbose=0)["wanted"]
 
 
 def inputs_behind(model: keras.Model, outputs: Sequence[Tensor]) -> Any:

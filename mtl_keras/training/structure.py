@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
+import numpy as np
+import pandas as pd
 
 from mtl_keras.naming import layer_name
 from mtl_keras.tasks import Task, check_tasks
@@ -20,6 +22,7 @@ class Structure:
     Attributes:
         other_tasks: Tasks whose labels are read or tolerated, though they are not outputs.
         representation: The tensors marked as the shared features.
+        table_readers: The layers that have a `read_table` method.
     """
 
     def __init__(
@@ -35,6 +38,8 @@ class Structure:
         self.graph = Graph(model)
         self.outer_graph = Graph(model, inline=False)
         self.representation = [self._find(item) for item in representation]
+        operations = dict.fromkeys(step.operation for step in self.graph.steps)
+        self.table_readers = [layer for layer in operations if hasattr(layer, "read_table")]
         self.ties = tuple(ties)
         self.tied = [TiedKernels(tie, group) for tie in ties for group in tie.kernels(model)]
         self.scales: dict[str, TargetScale] = {}
@@ -47,14 +52,19 @@ class Structure:
                 )
 
     def read_inputs(self, x: Any, y: Any = None) -> tuple[Any, Any]:
-        """Lets a layer with a `read_table` method turn a table into the model's inputs.
-
-        Labels then default to the table's own columns.
-        """
-        readers = [s.operation for s in self.graph.steps if hasattr(s.operation, "read_table")]
-        if not readers or x is None:
+        """Turns a table into the model's inputs. The labels then default to its columns."""
+        names = [value.symbol.name for value in self.graph.inputs]
+        is_encoded = isinstance(x, Mapping) and all(name in x for name in names)
+        if not self.table_readers or x is None or is_encoded:
             return x, y
-        return readers[0].read_table(x), x if y is None else y
+        table = pd.DataFrame(x) if isinstance(x, Mapping) else x
+        inputs = {
+            k: v for reader in self.table_readers for k, v in reader.read_table(table).items()
+        }
+        if missing := [name for name in names if name not in inputs and name not in table]:
+            raise ValueError(f"The model also has the inputs {missing}. Add them as columns.")
+        inputs |= {name: np.asarray(table[name].tolist()) for name in names if name not in inputs}
+        return inputs, table if y is None else y
 
     def address(self, symbol: Tensor) -> list[Any]:
         """Names a tensor in a way that survives saving: layer, call and output."""

@@ -42,6 +42,8 @@ class Supervisor(keras.callbacks.Callback):
         for balancer in plan.balancing.all:
             with balancer.changing_only(active):
                 balancer.end_epoch(losses, active)
+        for step in plan.sharing.learners:
+            step.operation.end_epoch()
         self._trained.append(trained)
         self._expected &= plan.loss_weights.numpy() > 0
         if self._whole_epochs:

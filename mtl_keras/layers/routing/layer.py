@@ -151,6 +151,9 @@ class Routing(Layer):
     def policy_weights(self) -> list[keras.Variable]:
         return self.router.policy_weights
 
+    def end_epoch(self) -> None:
+        self.router.end_epoch()
+
     def descend(self, gradients: Sequence[Tensor]) -> None:
         self.router.descend(gradients)
 

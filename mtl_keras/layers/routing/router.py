@@ -1,5 +1,6 @@
 """The agents that choose a block for each example at each depth."""
 
+import types
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -67,6 +68,7 @@ class Router(Layer):
         )
         self.rho, self.gamma = checks.number("rho", rho, 0, 1), checks.number("gamma", gamma, 0, 1)
         self.epsilon = checks.number("epsilon", epsilon, 0, 1)
+        self._history = types.SimpleNamespace(epochs=[])  # Kept from Keras, which tracks lists.
         self.rule = LEARNERS[learner](self.learning_rate, self.gamma, self.epsilon)
 
     def prepare(self, num_tasks: int, num_blocks: int, depths: Sequence[tuple[int, bool]]) -> None:
@@ -134,6 +136,19 @@ class Router(Layer):
             later.insert(0, now)
         self.usage.assign_add(0.01 * ops.stack(usage) / rows)
         return total
+
+    @property
+    def history(self) -> list[Any]:
+        """By epoch and depth, (agents, actions) probabilities; for an approximator, their mean."""
+        return self._history.epochs
+
+    def end_epoch(self) -> None:
+        if self.policy == "tabular":
+            tables = (policy.table.value[:, :-1] for policy in self.policies[self.dispatches :])
+            now = [self.rule.probabilities(scores) for scores in tables]
+        else:
+            now = ops.unstack(self.usage.value[:, None])
+        self.history.append([ops.convert_to_numpy(probabilities) for probabilities in now])
 
     def descend(self, gradients: Sequence[Tensor]) -> None:
         for weight, adam, gradient in zip(self.policy_weights, self._adams, gradients, strict=True):

@@ -53,6 +53,15 @@ def differentiate(function: Callable[..., Any], sources: Sequence[Any]) -> tuple
     return outputs, extras, _Pullback(vjp, outputs)
 
 
+def read_only(function: Callable[..., Any], variables: Sequence[Any]) -> Callable[..., Any]:
+    @jax.jit
+    def pure(values: list[Tensor], *arguments: Any) -> Any:
+        with Transaction(zip(variables, values, strict=True)):
+            return function(*arguments)
+
+    return lambda *arguments: pure([variable.value for variable in variables], *arguments)
+
+
 def dense(gradient: Tensor) -> Tensor:
     return gradient
 

@@ -44,6 +44,10 @@ def differentiate(function: Callable[..., Any], sources: Sequence[Any]) -> tuple
     return outputs, extras, _Pullback(tape, outputs, watched)
 
 
+def read_only(function: Callable[..., Any], variables: Sequence[Any]) -> Callable[..., Any]:
+    return tf.function(function, autograph=False)
+
+
 def dense(gradient: Tensor) -> Tensor:
     return tf.convert_to_tensor(gradient)
 
@@ -111,10 +115,14 @@ class Trainer(keras.Model):
             return tf.function(function, jit_compile=xla, reduce_retracing=True, autograph=False)
 
         strategy = self.distribute_strategy
-        step = traced(step, xla) if strategy.num_replicas_in_sync == 1 else step
+        inner = traced(step, xla)
 
         def run(batch: Any) -> None:
-            strategy.run(step, args=tuple(batch[:2]))
+            if self.run_eagerly or strategy.num_replicas_in_sync > 1:
+                strategy.run(step, args=tuple(batch[:2]))
+            else:
+                # Calling `inner` itself from inside a graph would trace it twice.
+                strategy.run(inner.get_concrete_function(*batch[:2]), args=tuple(batch[:2]))
 
         @traced
         def run_one(batch: Any) -> dict[str, Tensor]:

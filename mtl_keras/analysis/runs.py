@@ -1,0 +1,178 @@
+"""Trains and scores one model of a comparison, or finds that it has been done already."""
+
+import dataclasses
+import hashlib
+import json
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+
+from mtl_keras import checks
+from mtl_keras.analysis.scores import score_tasks
+from mtl_keras.analysis.splitting import Splits
+from mtl_keras.tables import table_input
+from mtl_keras.tasks import Task
+from mtl_keras.training.model import MultiTaskModel
+
+Make = Callable[[Any, list[Task]], MultiTaskModel]
+
+
+@dataclasses.dataclass
+class Run:
+    """Each task's main metric. `without_fold` has the test score with each fold left out."""
+
+    validation: dict[str, float]
+    test: dict[str, float]
+    without_fold: dict[str, list[float]]
+    parameters: int
+    seconds: float
+    history: dict[str, list[float]]
+
+    @classmethod
+    def together(cls, runs: Sequence["Run"]) -> "Run":
+        """Separate models' runs, as if they were one model's."""
+        scores = (
+            {task: score for run in runs for task, score in getattr(run, field).items()}
+            for field in ("validation", "test", "without_fold")
+        )
+        return cls(*scores, sum(r.parameters for r in runs), sum(r.seconds for r in runs), {})  # type: ignore[call-arg, arg-type]
+
+
+class Runner:
+    """Holds what all runs have in common.
+
+    Args:
+        folder: Where finished runs are kept, each named by everything that its result depends on.
+    """
+
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        splits: Splits,
+        fit_options: Mapping[str, int],
+        table_options: Mapping[str, Any],
+        folder: Path | None,
+    ) -> None:
+        self.tasks, self.splits, self._options = list(tasks), splits, fit_options
+        self._table_options, self._folder = table_options, folder
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._setting = _digest(splits) + repr(fit_options)
+
+    def inputs(self) -> Any:
+        x = self.splits.train.x
+        if isinstance(x, pd.DataFrame):
+            return table_input(x, self.tasks, **self._table_options)
+
+        def input_for(path: tuple[Any, ...], array: np.ndarray) -> Any:
+            dtype = "int32" if np.asarray(array[:1]).dtype.kind in "iu" else "float32"
+            return keras.Input(array.shape[1:], dtype=dtype, name="_".join(map(str, path)) or "x")
+
+        return keras.tree.map_structure_with_path(input_for, x)
+
+    def run(
+        self, make: Make, seed: int, only: Task | None = None
+    ) -> tuple[Run, Callable[[], MultiTaskModel]]:
+        """Returns the scores, and a function that gives the trained model."""
+        keras.utils.set_random_seed(seed)
+        model = make(self.inputs(), list(self.tasks))
+        names = [task.name for task in self.tasks]
+        if not (
+            isinstance(model, MultiTaskModel)
+            and model.compiled
+            and {t.name for t in model.tasks} == set(names)
+        ):
+            raise ValueError(
+                f"A candidate must return a compiled MultiTaskModel of the tasks {names}. "
+                f"Received: {model!r}. Call `model.compile(...)` before returning it."
+            )
+        model = _alone(model, only) if only else model
+        if self._folder is None:
+            return self._train(model), lambda: model
+        key = hashlib.sha256(f"{self._setting}{seed}{_describe(model)}".encode()).hexdigest()[:20]
+        record, saved = self._folder / f"{key}.json", self._folder / f"{key}.keras"
+        if record.exists():
+            return Run(**json.loads(record.read_text())), lambda: keras.saving.load_model(saved)
+        run = self._train(model)
+        if not only:
+            model.save(saved)
+        # The record appears last and whole, so an interrupted run is simply done again.
+        draft = record.with_suffix(".draft")
+        draft.write_text(json.dumps(dataclasses.asdict(run)))
+        draft.replace(record)
+        return run, lambda: model
+
+    def _train(self, model: MultiTaskModel) -> Run:
+        splits, options, start = self.splits, self._options, time.perf_counter()
+        stop = keras.callbacks.EarlyStopping(
+            patience=options["patience"], restore_best_weights=True
+        )
+        history = model.fit(
+            *splits.train,
+            options["batch_size"],
+            options["epochs"],
+            verbose=0,
+            callbacks=[stop],
+            validation_data=tuple(splits.validation),
+        )
+        seconds = time.perf_counter() - start
+        validation, test = (
+            score_tasks(model, *rows, batch_size=1024) for rows in (splits.validation, splits.test)
+        )
+        folds = splits.test_folds
+        return Run(
+            {s.task.name: s.score(s.task.main_metric) for s in validation},
+            {s.task.name: s.score(s.task.main_metric) for s in test},
+            {
+                s.task.name: [
+                    s.where(folds != k).score(s.task.main_metric) for k in np.unique(folds)
+                ]
+                for s in test
+            },
+            sum(int(np.prod(weight.shape)) for weight in model.trainable_weights),
+            seconds,
+            {key: values for key, values in history.history.items() if np.ndim(values) == 1},
+        )
+
+
+def _alone(model: MultiTaskModel, task: Task) -> MultiTaskModel:
+    """The part of an untrained model that serves one task, with its loss and optimizer."""
+    assert model._plan
+    arguments = model._plan.arguments
+    losses = checks.by_task("loss", arguments["loss"], [t.name for t in model.tasks])
+    alone = model.select([task.name])
+    alone.compile(
+        model.optimizer,
+        loss=losses.get(task.name),
+        run_eagerly=model.run_eagerly,
+        jit_compile=arguments["jit_compile"],
+        task_optimizers={k: v for k, v in arguments["task_optimizers"].items() if k == task.name},
+    )
+    return alone
+
+
+def _describe(model: MultiTaskModel) -> str:
+    """The model's settings, without the numbers that Keras makes up anew in each process."""
+    text = json.dumps([model.get_config(), model.get_compile_config()], default=str)
+    return re.sub(r'_\d+(?=")|, "shared_object_id": \d+', "", text)
+
+
+def _digest(splits: Splits) -> str:
+    digest = hashlib.sha256(splits.test_folds.tobytes())
+    for part in keras.tree.flatten([splits.train, splits.validation, splits.test]):
+        is_plain = not isinstance(part, pd.DataFrame) and np.asarray(part).dtype != object
+        table = (
+            part
+            if isinstance(part, pd.DataFrame)
+            else pd.DataFrame(np.reshape(part, (len(part), -1)))
+        )
+        digest.update(
+            np.ascontiguousarray(part).tobytes() if is_plain else table.to_csv(index=False).encode()
+        )
+    return digest.hexdigest()

@@ -1,0 +1,5 @@
+"""From a pandas DataFrame to a model's input."""
+
+from mtl_keras.tables.inputs import table_input
+
+__all__ = ["table_input"]

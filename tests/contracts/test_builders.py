@@ -1,0 +1,118 @@
+"""What every public builder must do."""
+
+import shutil
+
+import keras
+import numpy as np
+import pytest
+
+import mtl_keras as mtl
+from tests.contracts.zoo import FUNNELS, OPTIONS, build
+from tests.helpers import (
+    BALANCERS,
+    GRADIENT_BALANCERS,
+    QUICK,
+    array,
+    only_tensorflow,
+)
+
+every_variant = pytest.mark.parametrize("variant", OPTIONS)
+SHARES_NOTHING = ("single_task", "soft_sharing", "linear")
+# Parts of weights' paths that the first task's loss reaches though they are named after another.
+CROSSINGS = {"cross_stitch": ("alpha_block",), "ple": ("alpha_level_1_expert",)}
+# The same for the second task.
+CHAINS = {
+    "aitm": ("zeta_tower",),
+    "cascade": ("zeta",),
+    "cross_stitch": ("zeta_block",),
+    "esmm": ("zeta",),
+    "ple": ("zeta_level_1_expert",),
+}
+
+
+def test_all_builders_are_covered():
+    assert {variant.split(":")[0] for variant in OPTIONS} == set(mtl.models.__all__)
+
+
+@every_variant
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_outputs_are_keyed_by_task(variant, count):
+    if variant in FUNNELS and count == 1:
+        with pytest.raises(ValueError, match="two or more binary tasks"):
+            build(variant, count)
+        return
+    model, x, _ = build(variant, count, rows=3)
+    outputs = model(x)
+    assert [tuple(outputs[task.name].shape) for task in model.tasks] == [
+        (3, task.units) for task in model.tasks
+    ]
+    assert len(model.tasks) == count
+    assert len({id(model.get_layer(task.name).kernel) for task in model.tasks}) == count
+
+
+@every_variant
+def test_each_loss_reaches_only_the_weights_that_it_should(variant):
+    model, x, y = build(variant)
+    rng = np.random.default_rng(0)
+    for weight in model.trainable_weights:  # Off the zeros at which some gradients vanish.
+        weight.assign(weight.numpy() + rng.uniform(0.01, 0.1, weight.shape).astype("float32"))
+    start, reached = [array(v) for v in model.variables], {}
+    variables = list(model.variables)
+    model.compile(keras.optimizers.SGD(1.0), run_eagerly=True, jit_compile=False)
+
+    def step(zeta, alpha):
+        for variable, value in zip(variables, start, strict=True):
+            variable.assign(value)
+        model.set_loss_weights({"zeta": zeta, "alpha": alpha})
+        model.train_on_batch(x, y)
+        return [array(weight) for weight in model.trainable_weights]
+
+    base = step(1, 1)  # Differences from it leave the penalties out.
+    owners = {id(w): layer.name for layer in model.layers for w in layer.weights}
+    for name, after in (("zeta", step(100, 1)), ("alpha", step(1, 100))):
+        changes = zip(model.trainable_weights, base, after, strict=True)
+        reached[name] = {id(w) for w, a, b in changes if np.abs(a - b).max() > 1e-6}
+    for name, other, allowed in (("zeta", "alpha", CROSSINGS), ("alpha", "zeta", CHAINS)):
+        names = {owners[key] for key in reached[name]}
+        foreign = {layer for layer in names if layer.startswith(other)}
+        assert name in names
+        assert all(layer.startswith(allowed.get(variant, ())) for layer in foreign)
+        assert bool(foreign) == (variant in allowed)
+    assert set(map(id, model.shared_weights)) == reached["zeta"] & reached["alpha"]
+
+
+@every_variant
+def test_it_learns_under_balancers(variant):
+    """Each variant meets another pair, so that together they cover the balancers."""
+    turn = list(OPTIONS).index(variant)
+    of_losses = [cls for cls in BALANCERS if cls not in GRADIENT_BALANCERS]
+    pair = [
+        of_losses[turn % len(of_losses)](),
+        GRADIENT_BALANCERS[turn % len(GRADIENT_BALANCERS)](),
+    ]
+    model, x, y = build(variant)
+    if variant.startswith(SHARES_NOTHING):
+        with pytest.raises(ValueError, match="share none"):
+            model.compile(balancer=pair)
+        pair = "uncertainty"
+    model.compile(keras.optimizers.Adam(0.02), balancer=pair, **QUICK)
+    history = model.fit(x, y, epochs=15, verbose=0).history
+    for task in model.tasks:
+        assert history[f"{task.name}_loss"][-1] < 0.75 * history[f"{task.name}_loss"][0]
+
+
+@every_variant
+def test_it_can_be_summarised_and_drawn(variant, capsys):
+    model = build(variant)[0]
+    model.summary()
+    assert f"{model.count_params():,}" in capsys.readouterr().out
+    drawn = mtl.plot.architecture(model).render("svg").decode()
+    assert all(f">{layer.name}<" in drawn for layer in model.layers)
+
+
+@only_tensorflow
+@pytest.mark.skipif(not shutil.which("dot"), reason="keras.utils.plot_model needs the dot program")
+@every_variant
+def test_keras_can_draw_it_too(variant, tmp_path):
+    keras.utils.plot_model(build(variant)[0], tmp_path / "model.png", show_layer_names=True, dpi=40)
+    assert (tmp_path / "model.png").read_bytes().startswith(b"\x89PNG")
