@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from mtl_keras import balancers, callbacks, layers, models, schedules
+from mtl_keras.loading import load_model
 from mtl_keras.models.pruning import prune
 from mtl_keras.tables import table_input
 from mtl_keras.tasks import Task
@@ -24,6 +25,7 @@ __all__ = [
     "datasets",
     "diagnose",
     "layers",
+    "load_model",
     "models",
     "plot",
     "prune",

@@ -38,7 +38,7 @@ def array(value):
     return (
         np.asarray(value)
         if isinstance(value, list | tuple | float)
-        else ops.convert_to_numpy(value)
+        else np.array(ops.convert_to_numpy(value))
     )
 
 
@@ -103,7 +103,7 @@ def score(model, x, y, **options):
 
 
 def head_weights(model, name):
-    return [array(weight) for weight in model.get_layer(name).trainable_weights]
+    return [array(weight) for weight in model.get_layer(name).weights[:2]]
 
 
 def linear_loss(labels, predictions):

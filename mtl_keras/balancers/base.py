@@ -91,7 +91,7 @@ class Balancer:
     @contextlib.contextmanager
     def changing_only(self, active: Tensor) -> Iterator[None]:
         """Undoes what the block did to the state of the tasks that are not active."""
-        before = [ops.convert_to_tensor(variable) for variable in self._per_task]
+        before = [ops.copy(variable.value) for variable in self._per_task]
         yield
         for variable, old in zip(self._per_task, before, strict=True):
             keep = ops.reshape(active, (-1,) + (1,) * (len(variable.shape) - 1))

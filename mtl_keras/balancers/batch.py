@@ -66,6 +66,7 @@ class Batch:
 
     def sum(self, values: Tensor, among: Tensor | None = None) -> Tensor:
         """The sum over the active tasks, or over those that `among` marks."""
+        values = ops.convert_to_tensor(values)
         return ops.sum(ops.where(self.active if among is None else among, values, 0.0))
 
     def mean(self, values: Tensor, among: Tensor | None = None) -> Tensor:
@@ -74,4 +75,4 @@ class Batch:
 
     def softmax(self, logits: Tensor) -> Tensor:
         """A softmax over the active tasks."""
-        return ops.softmax(ops.where(self.active, logits, -1e30))
+        return ops.softmax(ops.where(self.active, ops.convert_to_tensor(logits), -1e30))

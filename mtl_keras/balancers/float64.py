@@ -27,6 +27,26 @@ if keras.backend.backend() == "jax":
     def solve(matrix: Tensor, vector: Tensor) -> Tensor:
         return xp.linalg.solve(matrix, vector[..., None])[..., 0]
 
+elif keras.backend.backend() == "torch":
+    import torch
+
+    class _TorchAsNumPy:
+        max, min, transpose = map(staticmethod, (torch.amax, torch.amin, torch.t))
+        maximum, minimum = map(staticmethod, (torch.clamp_min, torch.clamp_max))
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(torch, name)
+
+    xp = _TorchAsNumPy()
+    enabled = contextlib.nullcontext
+    compiled = torch.no_grad()
+
+    def cast(values: Any, dtype: str = "float64") -> Tensor:
+        return torch.as_tensor(values, dtype=getattr(torch, dtype), device=ops.zeros(()).device)
+
+    def solve(matrix: Tensor, vector: Tensor) -> Tensor:
+        return torch.linalg.solve_ex(matrix, vector[..., None])[0][..., 0]
+
 else:
     import tensorflow as tf
 

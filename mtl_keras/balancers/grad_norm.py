@@ -54,11 +54,14 @@ class GradNorm(LossBalancer):
         # A first loss of 0 says nothing about the task's scale, so wait for a later one.
         first = self.first_losses.value
         self.first_losses.assign(ops.where(first > 0, first, batch.losses))
-        old = ops.convert_to_tensor(self.task_weights)
+        old = ops.copy(self.task_weights.value)
         # A task without a gradient would slowly absorb the whole budget.
         moving = batch.active & (batch.norms > 0)
         with self.changing_only(moving):
-            gradient = ops.sign(old * batch.norms - self.targets(batch, moving)) * batch.norms
+            excess = old * batch.norms - self.targets(batch, moving)
+            # The sign of a rounding error would count as much as that of a real gap.
+            is_real = ops.abs(excess) > 1e-5 * old * batch.norms
+            gradient = ops.where(is_real, ops.sign(excess) * batch.norms, 0.0)
             new = ops.maximum(old - self.adam.step(gradient), 1e-4)
             budget = ops.divide_no_nan(batch.sum(old, moving), batch.sum(new, moving))
             self.task_weights.assign(new * budget)

@@ -2,9 +2,11 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 from keras import ops
 
 from mtl_keras.training.graph import Graph, Value
@@ -74,6 +76,25 @@ class Faults:
                 raise FloatingPointError(message)
             warnings.warn(message, RuntimeWarning, stacklevel=2)
         return trained
+
+
+def check_ids(graph: Graph, x: Any) -> None:
+    """Checks on the host the arrays that go straight into a layer that looks up ids."""
+    names = [value.symbol.name for value in graph.inputs]
+    by_name = isinstance(x, Mapping) and all(name in x for name in names)
+    arrays = dict(
+        zip(graph.inputs, [x[n] for n in names] if by_name else keras.tree.flatten(x), strict=False)
+    )
+    for step in graph.steps:
+        limit = _id_limit(step.operation)
+        ids = arrays.get(step.inputs[-1]) if limit else None
+        if isinstance(ids, np.ndarray | pd.Series) and ids.dtype.kind in "iuf":
+            ids = np.asarray(ids)
+            if (bad := ids[~((ids >= 0) & (ids < limit))]).size:
+                raise ValueError(
+                    f"Layer {step.operation.name!r} takes ids from 0 to {limit - 1}, but the input "
+                    f"{step.inputs[-1].symbol.name!r} has {bad[0]}. Correct the ids."
+                )
 
 
 def _id_limit(layer: keras.Layer) -> int:

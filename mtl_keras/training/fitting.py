@@ -20,6 +20,7 @@ from mtl_keras.training.supervisor import (
     Supervisor,
     direct_monitors,
     fit_scales,
+    mend_backups,
     report_faults,
     require_labels,
 )
@@ -129,7 +130,7 @@ class Fitting(backend.Trainer):  # type: ignore[name-defined]
         validation_freq: Any = 1,
     ) -> keras.callbacks.History:
         """As `keras.Model.fit`, with `y`, `sample_weight` and `class_weight` by task."""
-        plan = self._ready("fit")
+        plan = self._ready("fit", training=True)
         for data in (x, validation_data):
             if (
                 isinstance(data, Iterator)
@@ -165,6 +166,7 @@ class Fitting(backend.Trainer):  # type: ignore[name-defined]
         limits = (steps_per_epoch, validation_steps)
         with self._running(feeds, callbacks, verbose, limits) as running, self._scaled(feed):
             direct_monitors(plan, running)
+            mend_backups(running)
             return super().fit(
                 feed.x,
                 feed.y,
@@ -212,7 +214,7 @@ class Fitting(backend.Trainer):  # type: ignore[name-defined]
         class_weight: Any = None,
         return_dict: bool = False,
     ) -> Any:
-        plan = self._ready("train_on_batch")
+        plan = self._ready("train_on_batch", training=True)
         feed = self._feed(x, y, sample_weight, class_weight)
         with self._scaled(feed):
             logs = super().train_on_batch(feed.x, feed.y, return_dict=True)
@@ -276,12 +278,15 @@ class Fitting(backend.Trainer):  # type: ignore[name-defined]
         self._sync()
         return self._plan
 
-    def _ready(self, method: str) -> Plan:
+    def _ready(self, method: str, training: bool = False) -> Plan:
         plan, weights = self._compiled(method), self.trainable_weights
         if list(map(id, weights)) != list(map(id, plan.weights)):
             with self._variable_scope():
                 plan.arrange(weights)
             self._retrace()
+        if training and not self.optimizer.built:
+            with self._variable_scope():
+                self.optimizer.build(weights)
         return plan
 
     def _retrace(self) -> None:

@@ -54,6 +54,7 @@ class Plan:
             self._first_loss_weights, dtype="float32", trainable=False, name="loss_weights"
         )
         self.steps = keras.Variable(0, dtype="int32", trainable=False, name="steps")
+        self.epochs = keras.Variable(0, dtype="int32", trainable=False, name="epochs")
         self.faults = Faults(self.names, structure.graph)
         self.scoreboard = Scoreboard(
             self.objective.tasks,
@@ -113,6 +114,7 @@ class Plan:
         fingerprint = zlib.crc32(self._first_loss_weights.tobytes())
         return {
             "steps": [self.steps],
+            "epochs": [self.epochs],
             f"loss_weights_{fingerprint:08x}": [self.loss_weights],
             "task_optimizers": self.updates.variables(optimizer),
             **{f"balancer_{type(b).__name__}": b.variables for b in self.balancing.all},

@@ -10,6 +10,7 @@ import pandas as pd
 from mtl_keras.naming import layer_name
 from mtl_keras.tasks import Task, check_tasks
 from mtl_keras.ties import Tie
+from mtl_keras.training.faults import check_ids
 from mtl_keras.training.graph import Graph, Value, origin
 from mtl_keras.training.penalties import TiedKernels
 from mtl_keras.training.scales import TargetScale
@@ -53,6 +54,11 @@ class Structure:
 
     def read_inputs(self, x: Any, y: Any = None) -> tuple[Any, Any]:
         """Turns a table into the model's inputs. The labels then default to its columns."""
+        x, y = self._read_table(x, y)
+        check_ids(self.graph, x)
+        return x, y
+
+    def _read_table(self, x: Any, y: Any) -> tuple[Any, Any]:
         names = [value.symbol.name for value in self.graph.inputs]
         is_encoded = isinstance(x, Mapping) and all(name in x for name in names)
         if not self.table_readers or x is None or is_encoded:

@@ -1,8 +1,11 @@
 """What `fit` does around the steps: checks before them, and reports after each epoch."""
 
+import json
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
+import h5py
 import keras
 import numpy as np
 
@@ -37,6 +40,7 @@ class Supervisor(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         plan = self.model._plan  # On JAX, reading `self.model` brings the variables up to date.
         trained = report_faults(plan)
+        plan.epochs.assign(epoch + 1)
         losses = keras.ops.convert_to_tensor([logs[f"{n}_loss"] for n in plan.names], "float32")
         active = keras.ops.convert_to_tensor(trained)
         for balancer in plan.balancing.all:
@@ -106,6 +110,21 @@ def fit_scales(plan: Plan, feed: Feed) -> list[TargetScale]:
     for scale, labels in found:
         scale.fit(labels)
     return [scale for scale, _ in found]
+
+
+def mend_backups(callbacks: Iterable[Any]) -> None:
+    """`BackupAndRestore` writes the weights, then the epoch. A kill between would repeat an epoch.
+
+    The weights file knows its own epoch, so that one is believed.
+    """
+    for callback in callbacks:
+        is_backup = isinstance(callback, keras.callbacks.BackupAndRestore)
+        if is_backup and callback.save_freq == "epoch" and h5py.is_hdf5(callback._weights_path):
+            with h5py.File(callback._weights_path) as file:
+                epoch = int(file["vars/epochs.0"][()])
+            Path(callback._training_metadata_path).write_text(
+                json.dumps({"epoch": epoch, "batch": 0})
+            )
 
 
 def direct_monitors(plan: Plan, callbacks: Iterable[Any]) -> None:

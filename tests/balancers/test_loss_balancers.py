@@ -71,7 +71,9 @@ def test_gradnorm_can_start_from_the_log_of_the_class_count():
 
 
 def test_gradnorm_measures_the_last_shared_kernel_only():
-    class Recording(balancers.GradNorm):
+    class Recording(balancers.LossBalancer):
+        needs_gradient_norms = True
+
         def weights(self, batch):
             return batch.norms
 

@@ -128,4 +128,4 @@ def test_it_learns_with_one_task_or_a_frozen_trunk(cls, situation):
     trunk = head_weights(model, "trunk")
     first, second = (model.train_on_batch(*data)[0] for _ in range(2))
     assert second < first
-    assert not trunk or (head_weights(model, "trunk")[0] != trunk[0]).any()
+    assert (head_weights(model, "trunk")[0] != trunk[0]).any() == (situation == "one task")

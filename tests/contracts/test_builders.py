@@ -50,12 +50,14 @@ def test_outputs_are_keyed_by_task(variant, count):
     assert len({id(model.get_layer(task.name).kernel) for task in model.tasks}) == count
 
 
-@every_variant
+# L2,1 zeroes a feature for all tasks at once.
+@pytest.mark.parametrize("variant", [variant for variant in OPTIONS if variant != "linear:l21"])
 def test_each_loss_reaches_only_the_weights_that_it_should(variant):
     model, x, y = build(variant)
     rng = np.random.default_rng(0)
     for weight in model.trainable_weights:  # Off the zeros at which some gradients vanish.
-        weight.assign(weight.numpy() + rng.uniform(0.01, 0.1, weight.shape).astype("float32"))
+        shift = 9 if weight.name == "logits" else rng.uniform(0.01, 0.1, weight.shape)
+        weight.assign(np.float32(weight.numpy() + shift))
     start, reached = [array(v) for v in model.variables], {}
     variables = list(model.variables)
     model.compile(keras.optimizers.SGD(1.0), run_eagerly=True, jit_compile=False)
@@ -78,7 +80,9 @@ def test_each_loss_reaches_only_the_weights_that_it_should(variant):
         assert name in names
         assert all(layer.startswith(allowed.get(variant, ())) for layer in foreign)
         assert bool(foreign) == (variant in allowed)
-    assert set(map(id, model.shared_weights)) == reached["zeta"] & reached["alpha"]
+    # SNR's connections are held fully open above, where they have no gradient.
+    shared = {id(weight) for weight in model.shared_weights if weight.name != "logits"}
+    assert shared == reached["zeta"] & reached["alpha"]
 
 
 @every_variant

@@ -63,7 +63,9 @@ def test_a_negative_loss_stops_a_method_that_needs_positive_ones(cls):
 @pytest.mark.skipif(BACKEND == "torch", reason="PyTorch raises its own error")
 def test_an_id_out_of_range_is_never_trained_on():
     ids = keras.Input((), dtype="int32")
-    model = mtl.models.shared_bottom(layers.Embedding(5, 2, name="users")(ids), [Task.binary("a")])
+    model = mtl.models.shared_bottom(
+        layers.Embedding(5, 2, name="users")(ids + 0), [Task.binary("a")]
+    )
     model.compile()
     before = model.get_weights()
     with pytest.raises(ValueError, match="'users' takes ids from 0 to 4"):

@@ -104,7 +104,7 @@ def test_default_pacing_runs_exactly_the_steps_asked(capsys):
     assert model.optimizer.iterations.numpy() == 204
     assert "70/70" in capsys.readouterr().out
     batches = []
-    watcher = keras.callbacks.LambdaCallback(on_train_batch_end=lambda n, _: batches.append(n))
+    watcher = keras.callbacks.LambdaCallback(on_train_batch_end=lambda n, logs: batches.append(n))
     model.fit(x, y, 16, callbacks=[watcher], verbose=0)
     assert batches == [0, 1, 2, 3, 4]
 

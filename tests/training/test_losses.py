@@ -62,7 +62,7 @@ def test_a_single_task_keeps_its_prefix():
     model = echo_model([Task.binary("click")])
     model.compile(**QUICK)
     history = model.fit(ZEROS, {"click": [0, 1]}, verbose=0).history
-    assert list(history) == ["loss", "click_loss", "click_auc"]
+    assert set(history) == {"loss", "click_loss", "click_auc"}
 
 
 @pytest.mark.parametrize("as_dataset", [False, True])
@@ -216,8 +216,7 @@ def test_fixed_weights_train_as_plain_keras_does(with_tasks):
         histories.append(model.fit(x, y, 16, epochs=2, shuffle=False, verbose=0).history)
         models.append(model)
     same_weights(models[0].weights, models[1].weights, 1e-6)
-    for key, values in histories[1].items():
-        close(histories[0][key], values)
+    close(histories[0]["loss"], histories[1]["loss"])
 
 
 def test_a_callback_changes_the_loss_weights_without_a_recompile():

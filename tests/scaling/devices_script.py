@@ -1,0 +1,59 @@
+"""Trains on one device and on two, and prints the largest difference for each setting.
+
+It runs in its own process, since devices are fixed when a backend starts.
+"""
+
+import contextlib
+import json
+import os
+import sys
+
+os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import mtl_keras as mtl
+from tests.helpers import BACKEND, QUICK, array, data_for, mixed_tasks, small_model
+
+TASKS = mixed_tasks()
+SPECIAL = {
+    "fixed": lambda: None,
+    "representation": lambda: mtl.balancers.MGDA(gradients="representation", update_every=2),
+}
+
+
+def two_devices():
+    if BACKEND == "jax":
+        return keras.distribution.DataParallel().scope()
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope()
+
+
+def train(setting, scope):
+    x, y = data_for(TASKS, rows=48)
+    y["zeta"][:8] = y["alpha"][3:14] = y["mu"][24:31] = np.nan
+    keras.utils.set_random_seed(0)
+    with scope:
+        if setting in ("wpl", "actor_critic"):
+            model = mtl.models.routing(
+                keras.Input((6,)), TASKS, block_units=(6, 6), learner=setting
+            )
+            balancer = None
+        else:
+            model = small_model(TASKS, keras.layers.Dense(5, kernel_regularizer="l2"))
+            balancer = SPECIAL.get(setting, lambda: setting)()
+        model.compile(keras.optimizers.SGD(0.1, global_clipnorm=1.0), balancer=balancer, **QUICK)
+        logs = model.fit(x, y, 16, epochs=3, shuffle=False, verbose=0).history
+    values = [array(variable) for variable in model.variables]
+    return np.concatenate([*values, *logs.values()], axis=None)
+
+
+if __name__ == "__main__":
+    cpu = tf.config.list_physical_devices("CPU")[0]
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+    gaps = {}
+    for setting in sys.argv[1:]:
+        one, two = train(setting, contextlib.nullcontext()), train(setting, two_devices())
+        gaps[setting] = float((np.abs(one - two) / np.maximum(np.abs(one), 1)).max())
+    print(json.dumps(gaps))

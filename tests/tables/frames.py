@@ -1,0 +1,34 @@
+"""A table with every kind of column."""
+
+import numpy as np
+import pandas as pd
+
+import mtl_keras as mtl
+
+TASKS = [mtl.Task.binary("clicked", positive="yes"), mtl.Task.regression("watch time")]
+
+
+def make_frame(rows=1000, seed=0):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "城市": rng.choice(["a", "b", None], rows),
+            "age": np.where(rng.random(rows) < 0.1, np.nan, rng.integers(18, 80, rows)),
+            "user_id": rng.integers(1000, 1010, rows),
+            "member": rng.random(rows) < 0.5,
+            "seen": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(1, 10**7, rows), "s"),
+            "history": [rng.integers(5, size=n).tolist() for n in rng.integers(4, size=rows)],
+        }
+    )
+    clicked = (frame["城市"] == "a") ^ frame["history"].map(lambda items: 3 in items)
+    parts = [
+        frame["age"].fillna(100) / 40,
+        frame["user_id"] % 2,
+        frame["member"],
+        frame["seen"].dt.hour / 12,
+    ]
+    return frame.assign(clicked=np.where(clicked, "yes", "no"), **{"watch time": 100 * sum(parts)})
+
+
+def table_model(frame):
+    return mtl.models.shared_bottom(mtl.table_input(frame, TASKS), TASKS, bottom_units=32)

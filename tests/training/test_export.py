@@ -1,0 +1,87 @@
+"""Exports, opened in their real runtimes by a process that never imports mtl_keras."""
+
+import json
+
+import keras
+import numpy as np
+import pytest
+
+import mtl_keras as mtl
+from mtl_keras import Task
+from tests.helpers import (
+    BACKEND,
+    array,
+    close,
+    data_for,
+    in_new_process,
+)
+from tests.tables.frames import make_frame, table_model
+
+pytestmark = pytest.mark.skipif(BACKEND == "torch", reason="Keras exports from TensorFlow and JAX")
+NAMES = ["watch time", "点击", "a/b", "x<y"]
+RUNTIMES = {
+    "tf_saved_model": """
+import tensorflow as tf
+served = tf.saved_model.load(path).signatures["serving_default"]
+specs = served.structured_input_signature[1]
+found = served(**{name: tf.constant(v, specs[name].dtype) for name, v in x.items()})
+""",
+    "onnx": """
+import onnxruntime
+session = onnxruntime.InferenceSession(path)
+dtypes = {i.name: "int32" if "int" in i.type else "float32" for i in session.get_inputs()}
+feed = {name: np.array(x[name], dtype) for name, dtype in dtypes.items()}
+found = dict(zip([o.name for o in session.get_outputs()], session.run(None, feed)))
+""",
+    "litert": """
+from ai_edge_litert.interpreter import Interpreter
+runner = Interpreter(path).get_signature_runner()
+details = runner.get_input_details()
+found = runner(**{name: np.array(x[name], details[name]["dtype"]) for name in details})
+""",
+}
+SUFFIXES = {"tf_saved_model": "", "onnx": ".onnx", "litert": ".tflite"}
+
+
+def served(model, format, x, folder):
+    if format != "tf_saved_model" and BACKEND != "tensorflow":
+        pytest.skip("this format needs the TensorFlow backend")
+    path = folder / f"model{SUFFIXES[format]}"
+    model.export(path, format, verbose=False)
+    script = f"""
+import json, sys
+import numpy as np
+path, x = sys.argv[1], json.loads(sys.argv[2])
+{RUNTIMES[format]}
+assert "mtl_keras" not in sys.modules
+print(json.dumps({{name: np.asarray(values).tolist() for name, values in found.items()}}))
+"""
+    return in_new_process(script, path, json.dumps(x))
+
+
+@pytest.mark.parametrize("format", RUNTIMES)
+def test_selected_tasks_keep_their_names_and_predictions(format, tmp_path):
+    tasks = [Task.regression(NAMES[0], mean=60, std=9), *map(Task.binary, [*NAMES[1:], "dropped"])]
+    model, x = mtl.models.mmoe(keras.Input((6,), name="features"), tasks), data_for(tasks, 3)[0]
+    found = served(model.select(NAMES), format, {"features": x.tolist()}, tmp_path)
+    assert set(found) == set(NAMES)
+    for name in NAMES:
+        close(found[name], array(model(x)[name]))
+
+
+@pytest.mark.parametrize("format", RUNTIMES)
+def test_a_table_model(format, tmp_path):
+    model, frame = table_model(make_frame()), make_frame(8, seed=3)
+    frame.loc[0, ["城市", "age", "user_id"]] = ["unseen", np.nan, 5]
+    frame.loc[1, "城市"] = " a "
+    frame.at[2, "history"] = [0, 1, 99, 3, 4]
+    x = {name: values.tolist() for name, values in model.encode(frame).items()}
+    if format == "tf_saved_model":
+        x = {name: frame[name].tolist() for name in ("age", "user_id")}
+        x["member"] = frame["member"].astype(float).tolist()
+        x["seen"] = [time.timestamp() for time in frame["seen"]]
+        x["history"] = [row + [-(2**63)] * (6 - len(row)) for row in frame["history"]]
+        x["城市"] = frame["城市"].fillna("").tolist()
+    found = served(model, format, x, tmp_path)
+    for name, values in model.predict(frame, verbose=0).items():
+        close(found[name], values)
