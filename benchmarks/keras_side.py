@@ -28,9 +28,7 @@ def ours(workload):
     balancer = workload.method and mtl.balancers.get(workload.method)
     if workload.representation:
         balancer = type(balancer)(gradients="representation")
-    model.compile(
-        "adam", balancer=balancer, **({"sparse_updates": True} if workload.sparse else {})
-    )
+    model.compile(mtl.optimizers.LazyAdam() if workload.sparse else "adam", balancer=balancer)
     return epoch_timer(model, x, dict(zip(names, labels, strict=True)), workload)
 
 

@@ -27,6 +27,10 @@ def two_tasks(workload):
     return ours(dataclasses.replace(workload, tasks=2))
 
 
+def torch_rechub_dense(workload):
+    return torch_rechub(dataclasses.replace(workload, sparse=False))
+
+
 def rows():
     for tasks in (2, 10, 40):
         for method in ("MGDA", "PCGrad", "CAGrad", "UPGrad"):
@@ -44,6 +48,11 @@ def rows():
     yield "B MMoE", Workload("mmoe"), [stock_keras, libmtl]
     yield "C 26,000 rows", Workload("ids", table_rows=26_000), [torch_rechub]
     yield "C 1,040,000 rows", Workload("ids", table_rows=1_040_000), [torch_rechub]
+    yield (
+        "C 1,040,000 rows, sparse",
+        Workload("ids", table_rows=1_040_000, sparse=True),
+        [torch_rechub, torch_rechub_dense],
+    )
     yield "D LeNet", Workload("lenet"), [libmtl]
     yield "D LeNet, MGDA", Workload("lenet", method="MGDA"), [libmtl]
     yield "E routing, 20 tasks", Workload("routed", 20), [two_tasks, cross_stitch]

@@ -102,6 +102,7 @@ def torch_rechub(workload):
 
 
 def epoch_timer(workload, parameters, backward, sparse=()):
+    torch.set_flush_denormal(True)  # As TensorFlow does; tiny gradients are otherwise very slow.
     x, labels = workload.data()
     x, labels = [torch.from_numpy(part) for part in x], torch.from_numpy(labels)
     if workload.network == "lenet":

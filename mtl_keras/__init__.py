@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from mtl_keras import balancers, callbacks, layers, models, schedules
+from mtl_keras import balancers, callbacks, layers, models, optimizers, schedules
 from mtl_keras.loading import load_model
 from mtl_keras.models.pruning import prune
 from mtl_keras.tables import table_input
@@ -27,6 +27,7 @@ __all__ = [
     "layers",
     "load_model",
     "models",
+    "optimizers",
     "plot",
     "prune",
     "report",

@@ -1,12 +1,21 @@
 """Assignments that can be held back, so that a bad batch leaves no trace."""
 
+import threading
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import keras
 from keras import ops
 
 from mtl_keras.types import Tensor
+
+_open = threading.local()  # Each device's step is traced in its own thread.
+
+
+def note(record: Any) -> None:
+    """Lets a layer hand a structure of tensors to the training step that is running it."""
+    if transaction := getattr(_open, "innermost", None):
+        transaction.notes.append(record)
 
 
 class Transaction(keras.StatelessScope):
@@ -21,7 +30,16 @@ class Transaction(keras.StatelessScope):
     def __init__(self, values: Iterable[tuple[keras.Variable, Tensor]] = ()) -> None:
         super().__init__(collect_losses=True, initialize_variables=False)
         self.state_mapping = {id(variable): value for variable, value in values}
+        self.notes: list[Any] = []
         self.changed: dict[int, keras.Variable] = {}
+
+    def __enter__(self) -> Self:
+        self._outer, _open.innermost = getattr(_open, "innermost", None), self
+        return super().__enter__()
+
+    def __exit__(self, *exception: Any) -> None:
+        _open.innermost = self._outer
+        super().__exit__(*exception)
 
     def add_update(self, update: tuple[keras.Variable, Tensor]) -> None:
         super().add_update(update)

@@ -74,7 +74,9 @@ class Runner:
             dtype = "int32" if np.asarray(array[:1]).dtype.kind in "iu" else "float32"
             return keras.Input(array.shape[1:], dtype=dtype, name="_".join(map(str, path)) or "x")
 
-        return keras.tree.map_structure_with_path(input_for, x)
+        return keras.tree.pack_sequence_as(
+            x, [input_for(*leaf) for leaf in keras.tree.flatten_with_path(x)]
+        )
 
     def run(
         self, make: Make, seed: int, only: Task | None = None

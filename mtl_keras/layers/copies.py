@@ -1,6 +1,7 @@
 """Makes layers from a description: a width, a layer or model, or a function that returns one."""
 
 import numbers
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -42,7 +43,7 @@ def make(block: Block, names: Sequence[str], **dense_options: Any) -> list[keras
             layers = [copy_of(layer, name) for layer, name in zip(layers, names, strict=True)]
     for number, (layer, name) in enumerate(zip(layers, names, strict=True)):
         layer.name = name
-        _reseed(layer, number)
+        _reseed(layer, f"{number} {name}")
     return layers
 
 
@@ -59,11 +60,12 @@ def copy_of(layer: keras.Layer, name: str) -> keras.Layer:
     return copy
 
 
-def _reseed(layer: keras.Layer, number: int) -> None:
+def _reseed(layer: keras.Layer, identity: str) -> None:
     """An initializer object gives the same values every time, so each layer gets its own."""
     for position, part in enumerate(layer._flatten_layers()):
         for name, value in list(vars(part).items()):
             if isinstance(value, keras.Initializer) and "seed" in (config := value.get_config()):
                 if isinstance(config["seed"], int):
-                    config["seed"] += 1009 * number + position
+                    place = f"{config['seed']} {identity} {position}"
+                    config["seed"] = zlib.crc32(place.encode()) >> 1
                 setattr(part, name, type(value).from_config(config))

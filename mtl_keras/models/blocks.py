@@ -1,13 +1,13 @@
 """The pieces that every builder is made of."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
 from keras import ops
 
 from mtl_keras import checks
-from mtl_keras.layers.copies import Block, Units, blocks_of, make
+from mtl_keras.layers.copies import Units, blocks_of, make
 from mtl_keras.layers.mixture import Mixture
 from mtl_keras.naming import layer_name
 from mtl_keras.tasks import Task, check_tasks
@@ -101,16 +101,18 @@ def is_image(x: Tensor) -> bool:
     return len(x.shape) == 4
 
 
-def convolutional(filters: int, pool: bool = False) -> Block:
+def convolutional(filters: int, pool: bool = False) -> Callable[..., keras.Layer]:
     """A 3x3 convolution, batch normalisation and ReLU, then perhaps 2x2 max pooling."""
 
-    def block() -> keras.Layer:
+    def block(name: str | None = None) -> keras.Layer:
         layers = [
             keras.layers.Conv2D(filters, 3, padding="same", use_bias=False),
             keras.layers.BatchNormalization(momentum=0.9),
             keras.layers.ReLU(),
         ]
-        return keras.Sequential(layers + [keras.layers.MaxPooling2D(padding="same")] * pool)
+        return keras.Sequential(
+            layers + [keras.layers.MaxPooling2D(padding="same")] * pool, name=name
+        )
 
     return block
 

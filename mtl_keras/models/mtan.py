@@ -47,7 +47,8 @@ def mtan(
         raise ValueError("`block_units` needs at least one block, such as (64, 32).")
 
     def layer_of(block: Block, like: Tensor, name: str) -> keras.Layer:
-        block = convolutional(block) if isinstance(block, int) and is_image(like) else block
+        if isinstance(block, int) and is_image(like):
+            return convolutional(block)(name)
         return make(block, [name], activation=activation)[0]
 
     shared, attended = x, [None] * len(tasks)

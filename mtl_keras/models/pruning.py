@@ -1,6 +1,6 @@
 """Removes what an SNR model has switched off."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -56,14 +56,25 @@ def prune(model: MultiTaskModel) -> MultiTaskModel:
 
 def _kept_inputs(graph: Graph, outputs: Sequence[Value]) -> dict[Step, list[int]]:
     """The steps that the outputs still need, each with the positions of the inputs it keeps."""
-    needed, kept = set(outputs), {}
-    for step in reversed(graph.steps):
-        if needed.intersection(step.outputs):
-            kept[step] = list(range(len(step.inputs)))
+    kept: dict[Step, list[int]] = {}
+    needed = set(outputs)
+
+    def keep(step: Step, positions: Iterable[int]) -> None:
+        kept[step] = list(positions)
+        needed.update(step.inputs[j] for j in kept[step])
+
+    def follow_open_connections() -> None:
+        for step in reversed(graph.steps):
+            if step in kept or not needed.intersection(step.outputs):
+                continue
+            is_open = np.ones(len(step.inputs))
             if isinstance(step.operation, layers.SNR):
-                gates = ops.convert_to_numpy(step.operation.serving_gates())
-                # With all connections off, one stays to give the zeros their shape.
-                spare = max(kept[step], key=lambda j: step.inputs[j] in needed)
-                kept[step] = np.flatnonzero(gates).tolist() or [spare]
-            needed.update(step.inputs[j] for j in kept[step])
+                is_open = ops.convert_to_numpy(step.operation.serving_gates())
+            keep(step, np.flatnonzero(is_open).tolist())
+
+    follow_open_connections()
+    while closed := [step for step in kept if not kept[step]]:
+        # With all connections off, one stays to give the zeros their shape; a free one if any.
+        keep(closed[0], [int(np.argmax([value in needed for value in closed[0].inputs]))])
+        follow_open_connections()
     return kept

@@ -15,6 +15,7 @@ from mtl_keras.plot.style import FilePath, task_colour
 from mtl_keras.training.graph import Graph, ancestors
 
 _SHARED, _INPUT, _OTHER = "#bcd9f2", "#ececec", "#ffffff"
+_TABLE = '<table border="0" cellspacing="0" cellpadding="1">'
 _FORMATS = [".png", ".svg", ".pdf"]
 _MOST_PIXELS = 30_000  # Graphviz cannot draw a larger bitmap.
 
@@ -23,14 +24,15 @@ class Diagram:
     """A drawn model. A notebook shows it when it ends a cell."""
 
     def __init__(self, graph: pygraphviz.AGraph) -> None:
-        self._graph = graph
+        self._source = graph.string()
         graph.layout("dot")
+        self._inches = max(map(float, graph.graph_attr["bb"].split(","))) / 72 + 1
 
     def render(self, format: str) -> bytes:
-        longest = max(map(float, self._graph.graph_attr["bb"].split(","))) / 72 + 1
-        dpi = min(110, _MOST_PIXELS / longest) if format == "png" else 72
-        self._graph.graph_attr["dpi"] = str(dpi)
-        return self._graph.draw(format=format)
+        dpi = min(110, _MOST_PIXELS / self._inches) if format == "png" else 72
+        graph = pygraphviz.AGraph(string=self._source)  # Drawing alters a graph's attributes.
+        graph.graph_attr["dpi"] = str(dpi)
+        return graph.draw(format=format, prog="dot")
 
     def save(self, path: Any) -> None:
         suffix = checks.one_of("path's suffix", Path(path).suffix.lower(), _FORMATS)
@@ -125,13 +127,13 @@ def _add_node(drawing: pygraphviz.AGraph, operation: Any, output: Any, colour: s
     activation = getattr(getattr(operation, "activation", None), "__name__", "linear")
     details = [_escape(kind), shape, "" if activation == "linear" else _escape(activation)]
     lines = [", ".join(filter(None, details)), *_contents(operation)]
-    small = "".join(f'<br/><font point-size="10">{line}</font>' for line in lines)
+    small = "".join(f'<tr><td><font point-size="10">{line}</font></td></tr>' for line in lines)
     is_switch = isinstance(
         operation, layers.Gate | layers.SNR | layers.CrossStitch | layers.Routing
     )
     drawing.add_node(
         str(id(operation)),
-        label=f"<{_escape(operation.name)}{small}>",
+        label=f"<{_TABLE}<tr><td>{_escape(operation.name)}</td></tr>{small}</table>>",
         fillcolor=colour,
         penwidth="2.5" if is_switch else "1",
     )

@@ -34,6 +34,8 @@ class RawColumns:
         }
         self.outputs = [encoding.input_name(group) for group in self._encoder.shapes]
         self.resources = list(self._lookups.values())
+        for lookup in self.resources:
+            lookup.build((None,))
 
     def __call__(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
         def read(

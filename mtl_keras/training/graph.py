@@ -39,10 +39,6 @@ class Step:
     notes: Value | None = None
 
     @property
-    def results(self) -> list[Value]:
-        return self.outputs + [value for value in (self.logits, self.notes) if value]
-
-    @property
     def weights(self) -> list[keras.Variable]:
         return list(getattr(self.operation, "weights", ()))
 
@@ -60,11 +56,11 @@ class Step:
         if isinstance(self.operation, keras.Layer) and kwargs.get("training") is None:
             kwargs = {**kwargs, "training": training if self.training is None else self.training}
         results: dict[Value, Tensor] = {}
-        with contextlib.ExitStack() as stack:
-            if self.logits:
-                stack.enter_context(_overhear(self.operation, "activation", self.logits, results))
-            if self.notes:
-                stack.enter_context(_overhear(self.operation, "note", self.notes, results))
+        with (
+            _overhear(self.operation, self.logits, results)
+            if self.logits
+            else contextlib.nullcontext()
+        ):
             outputs = keras.tree.flatten(self.operation(*args, **kwargs))
         return results | dict(zip(self.outputs, outputs, strict=True))
 
@@ -144,6 +140,8 @@ def run(
         for step in steps:
             inputs = [read(step, value) if read else values[value] for value in step.inputs]
             values.update(step.run(inputs, training))
+            if step.notes:
+                values[step.notes] = scope.notes.pop()
             # A layer that is called again drops its earlier penalties from the scope.
             penalties += [keras.ops.sum(keras.ops.cast(p, "float32")) for p in scope.losses]
             scope.losses.clear()
@@ -173,19 +171,19 @@ def ancestors(values: Iterable[Value], through_stops: bool = True) -> set[Value]
 
 
 @contextlib.contextmanager
-def _overhear(layer: Any, name: str, place: Value, results: dict[Value, Tensor]) -> Iterator[None]:
-    """Stores the argument with which `layer` calls its function `name`."""
-    function = getattr(layer, name)
+def _overhear(layer: Any, place: Value, results: dict[Value, Tensor]) -> Iterator[None]:
+    """Stores what `layer` passes to its activation."""
+    activation = layer.activation
 
-    def listen(argument: Tensor) -> Tensor:
-        results[place] = argument
-        return function(argument)
+    def listen(logits: Tensor) -> Tensor:
+        results[place] = logits
+        return activation(logits)
 
-    object.__setattr__(layer, name, listen)
+    layer.activation = listen
     try:
         yield
     finally:
-        object.__setattr__(layer, name, function)
+        layer.activation = activation
 
 
 def _changes_nothing(operation: Any) -> bool:

@@ -73,7 +73,7 @@ def test_one_wpl_update_and_the_collaboration_reward():
     )
     returns = np.array([1 + 0.5 / 2, -1])  # PASS earns no share.
     baseline = 0.1 * returns.mean()
-    moves = 0.1 * (returns - baseline) * [2 / 3, 1 / 3] / 2
+    moves = 0.1 * (returns - baseline) * [2 / 3, 1 / 3]
     policy = 1 / 3 + np.array([moves[0], 0, moves[1]])
     close(router.policies[0].table, [[*policy / policy.sum(), baseline], [1 / 3, 1 / 3, 1 / 3, 0]])
 

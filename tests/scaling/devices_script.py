@@ -4,6 +4,7 @@ It runs in its own process, since devices are fixed when a backend starts.
 """
 
 import contextlib
+import functools
 import json
 import os
 import sys
@@ -24,10 +25,11 @@ SPECIAL = {
 }
 
 
+@functools.cache  # A second MirroredStrategy in a process clashes with the first.
 def two_devices():
     if BACKEND == "jax":
-        return keras.distribution.DataParallel().scope()
-    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]).scope()
+        return keras.distribution.DataParallel()
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 
 
 def train(setting, scope):
@@ -54,6 +56,6 @@ if __name__ == "__main__":
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     gaps = {}
     for setting in sys.argv[1:]:
-        one, two = train(setting, contextlib.nullcontext()), train(setting, two_devices())
+        one, two = train(setting, contextlib.nullcontext()), train(setting, two_devices().scope())
         gaps[setting] = float((np.abs(one - two) / np.maximum(np.abs(one), 1)).max())
     print(json.dumps(gaps))

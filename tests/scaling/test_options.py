@@ -72,7 +72,7 @@ def test_clipping_accumulation_and_a_rate_schedule(balancer):
         )
 
     plain = trainable_move(one_step("float32", balancer)[0])
-    rate = keras.optimizers.schedules.PiecewiseConstantDecay([0], [2.0, 0.0])
+    rate = keras.optimizers.schedules.PiecewiseConstantDecay([1], [2.0, 0.0])
     optimizer = keras.optimizers.SGD(rate, global_clipnorm=0.01, gradient_accumulation_steps=2)
     model, _ = one_step("float32", balancer, optimizer)
     assert not trainable_move(model).any()

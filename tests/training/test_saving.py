@@ -123,3 +123,13 @@ def test_a_file_from_a_later_format_is_refused():
     config = {**small_model(TASKS).get_config(), "format_version": 99}
     with pytest.raises(ValueError, match=r"format 99.*Upgrade"):
         mtl.MultiTaskModel.from_config(config)
+
+
+@pytest.mark.parametrize("note", ["", '{"epoch": 1, "batch": 0}'])
+def test_a_kill_between_a_backups_two_files_repeats_no_epoch(note, tmp_path):
+    def backup():
+        return [keras.callbacks.BackupAndRestore(tmp_path, delete_checkpoint=False)]
+
+    train(compiled(), 0, 2, callbacks=backup())
+    (tmp_path / "training_metadata.json").write_text(note)
+    assert train(compiled(), 0, 3, callbacks=backup()).history.epoch == [2]

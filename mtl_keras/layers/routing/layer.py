@@ -11,6 +11,7 @@ from mtl_keras.layers.base import Layer
 from mtl_keras.layers.routing.bank import BlockBank
 from mtl_keras.layers.routing.router import Decision, Router
 from mtl_keras.saving import register
+from mtl_keras.transaction import note
 from mtl_keras.types import Tensor
 
 if TYPE_CHECKING:  # At run time the balancers import the layers.
@@ -108,7 +109,7 @@ class Routing(Layer):
                 ops.shape(x)[0], len(self.router.policies), self.generator
             )
         x, decisions = self._route(x, tasks, draws, training)
-        self.note((tasks, decisions))
+        note((tasks, decisions))
         if ids is not None:
             return x
         return list(ops.unstack(ops.reshape(x, (-1, count, *ops.shape(x)[1:])), count, axis=1))
@@ -130,9 +131,6 @@ class Routing(Layer):
         )
 
     # What the training step uses.
-
-    def note(self, record: Any) -> None:
-        """The step listens in on this call, and hands the record back to `learn`."""
 
     def learn(self, record: Any, batch: "Batch", losses: Sequence[Tensor]) -> Tensor:
         tasks, decisions = record

@@ -84,8 +84,9 @@ class QLearning(Learner):
 class WPL(Learner):
     """The weighted policy learner (Abdallah and Lesser 2006), which slows near certainty.
 
-    Its table holds probabilities and each agent's mean return. A batch's updates are averaged
-    for each agent and projected once.
+    Its table holds probabilities and each agent's mean return B. An action that was taken moves by
+    rate e (1 - pi) if e > 0 and by rate e pi otherwise, where e is its mean return in the batch
+    less B. Scaling each row's own e instead lets the rewards' noise pull the policy to uniform.
     """
 
     uses_gradients = False
@@ -96,21 +97,19 @@ class WPL(Learner):
     def loss(self, now: Experience, later: Sequence[Experience]) -> Tensor:
         table, rate = now.policy.table, self.learning_rate
         members = ops.one_hot(now.agents, table.shape[0]) * now.mask[:, None]
-        counts = devices.all_sum(ops.sum(members, axis=0))[:, None]
-
-        def agent_means(values: Tensor) -> Tensor:
-            sums = devices.all_sum(ops.matmul(ops.transpose(members), values))
-            return sums / ops.maximum(counts, 1.0)
+        chosen = ops.stack([now.actions, now.actions * now.returns[:, None]])
+        uses, earned = ops.unstack(devices.all_sum(ops.matmul(ops.transpose(members), chosen)), 2)
+        counts = ops.sum(uses, axis=1, keepdims=True)
 
         policy, baseline = table.value[:, :-1], table.value[:, -1:]
-        baseline += rate * (agent_means(now.returns[:, None]) - baseline)
-        error = now.returns - ops.take(baseline[:, 0], now.agents)
-        error *= ops.where(error > 0, 1 - now.chosen(now.scores), now.chosen(now.scores))
-        # The floor keeps every action in play.
-        policy = ops.clip(policy + rate * agent_means(now.actions * error[:, None]), 1e-3, 1.0)
+        mean_return = ops.divide_no_nan(ops.sum(earned, axis=1, keepdims=True), counts)
+        baseline = baseline + rate * (mean_return - baseline)
+        advantage = ops.divide_no_nan(earned - uses * baseline, uses)
+        step = rate * advantage * ops.where(advantage > 0, 1 - policy, policy)
+        policy = ops.clip(policy + step, 1e-3, 1.0)  # The floor keeps every action in play.
         updated = ops.concatenate([policy / ops.sum(policy, axis=1, keepdims=True), baseline], 1)
         table.assign(ops.where(counts > 0, updated, table.value))
-        return ops.zeros_like(error)
+        return ops.zeros_like(now.returns)
 
 
 LEARNERS: dict[str, type[Learner]] = {
