@@ -1,10 +1,13 @@
 """Test AUC on Census-Income: MMoE under five balancers, and from the raw table."""
 
 import time
+import tracemalloc
 
 import keras
 import pandas as pd
 from common import fit, over_seeds, run
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import roc_auc_score
 
 import mtl_keras as mtl
 
@@ -23,26 +26,62 @@ def balancers(folder):
         over_seeds(name, lambda _, name=name: experiment(name), seeds=[0])
 
 
-def table(folder, epochs=5, rate=None, batch_size=256, **options):
-    """`table_input` and `mmoe` as they come."""
+def from_table(folder, train):
     for group in (1, 2):
         data = mtl.datasets.census_income(group, path=folder / "census_income", as_frame=True)
 
         def experiment(_, data=data):
-            model = mtl.models.mmoe(
-                mtl.table_input(data.train.x, data.tasks), data.tasks, **options
-            )
-            model.compile(keras.optimizers.Adam(rate or 1e-3))
-            fit(model, data.train, data.validation, epochs, batch_size)
+            model = mtl.models.mmoe(mtl.table_input(data.train.x, data.tasks), data.tasks)
+            train(model, data)
             return mtl.report(model, *data.test)["auc"]
 
         over_seeds(f"group {group}", experiment)
 
 
+def table(folder):
+    """`table_input`, `mmoe` and Adam as they come."""
+
+    def train(model, data):
+        model.compile("adam")
+        fit(model, data.train, data.validation, epochs=5)
+
+    from_table(folder, train)
+
+
+def tuned(folder):
+    """The same model, with the optimizer that did best on validation."""
+
+    def train(model, data):
+        rate = keras.optimizers.schedules.CosineDecay(3e-3, 6 * 780)
+        model.compile(keras.optimizers.AdamW(rate, weight_decay=0.05))
+        model.fit(*data.train, 256, epochs=6, verbose=0)
+
+    from_table(folder, train)
+
+
+def boosting(folder):
+    """scikit-learn's gradient boosting on the same columns and splits."""
+    for group in (1, 2):
+        data = mtl.datasets.census_income(group, path=folder / "census_income", as_frame=True)
+        kinds = dict.fromkeys(data.train.x.select_dtypes(exclude="number"), "category")
+
+        def experiment(seed, data=data, kinds=kinds):
+            trees = HistGradientBoostingClassifier(max_iter=500, random_state=seed)
+            return {
+                name: roc_auc_score(
+                    data.test.y[name],
+                    trees.fit(data.train.x.astype(kinds), y).predict_proba(
+                        data.test.x.astype(kinds)
+                    )[:, 1],
+                )
+                for name, y in data.train.y.items()
+            }
+
+        over_seeds(f"group {group}", experiment, seeds=[0])
+
+
 def encoding(folder):
     """Rows a second, and the peak memory that encoding adds, at 1 and 10 times the rows."""
-    import tracemalloc
-
     data = mtl.datasets.census_income(path=folder / "census_income", as_frame=True)
     model = mtl.models.mmoe(mtl.table_input(data.train.x, data.tasks), data.tasks)
     for copies in (1, 10):
@@ -58,4 +97,4 @@ def encoding(folder):
 
 
 if __name__ == "__main__":
-    run(__doc__, balancers, table, encoding)
+    run(__doc__, balancers, table, tuned, boosting, encoding)

@@ -18,8 +18,9 @@ TASKS = mixed_tasks()
 @pytest.mark.parametrize("name", ["GradNorm", "DWA", "Uncertainty"])
 def test_a_callback_is_the_balancer_until_the_next_compile(name):
     by_callback, by_compile = small_model(TASKS), small_model(TASKS)
-    by_callback.compile("adam", **QUICK)
-    by_compile.compile("adam", balancer=name, **QUICK)
+    for model, balancer in ((by_callback, None), (by_compile, name)):
+        keras.utils.set_random_seed(0)
+        model.compile("adam", balancer=balancer, **QUICK)
     options = {"epochs": 2, "shuffle": False, "verbose": 0}
     for callbacks in ([getattr(mtl.callbacks, name)()], [getattr(mtl.callbacks, name)()], []):
         by_callback.fit(*data_for(TASKS), callbacks=callbacks, **options)

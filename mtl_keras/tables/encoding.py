@@ -3,7 +3,8 @@
 A description is a list of plain dicts, one for each column, so that it can be saved as JSON. Each
 has the column's "name" and "kind". Numbers and times have "bins": for each number that the column
 yields, its "edges", the "means" of the encoded values, and whether it "had_nulls". Categories and
-lists have "tokens", and "is_integer" for the type that an exported model takes.
+lists have "tokens", and "is_integer" for the type that an exported model takes. A category
+that "is_number" is a second reading of a column of numbers.
 """
 
 import itertools
@@ -41,6 +42,19 @@ def learn(
     inferred = pd.api.types.infer_dtype(np.asarray(column.dropna()))
     is_integer = inferred in ("integer", "floating") and not any("." in token for token in kept)
     return described | {"tokens": kept, "is_integer": is_integer}
+
+
+def learn_exact_values(column: pd.Series, min_count: int) -> Column | None:
+    """For a column of a few whole numbers that repeat, a second reading of it as a category.
+
+    Such numbers are often codes, or have values that stand out from their neighbours.
+    """
+    values = _exact_values(column)
+    count = values.nunique()
+    if not 2 < count <= min(256, len(values) / 20) or (values.dropna() % 1).any():
+        return None
+    described = learn(values, "category", bins=0, min_count=min_count, max_tokens=257, max_length=0)
+    return described | {"is_number": True}
 
 
 class Encoder:
@@ -81,7 +95,12 @@ class Encoder:
         check_frame(frame, [column["name"] for column in self.columns])
         parts: Mapping[str, list[np.ndarray]] = {
             "numbers": [v for c in self.numbers for v in _numbers(frame[c["name"]], c["kind"])],
-            "categories": [self._ids(frame[column["name"]]) for column in self.categories],
+            "categories": [
+                self._ids(
+                    _exact_values(frame[c["name"]]) if c.get("is_number") else frame[c["name"]]
+                )
+                for c in self.categories
+            ],
             "lists": [self._padded(frame[c["name"]], c["length"]) for c in self.lists],
         }
         return {group: np.stack(parts[group], axis=1) for group in self.shapes}
@@ -118,6 +137,14 @@ def check_frame(frame: Any, needed: Sequence[Any]) -> None:
 def _numbers(column: pd.Series, kind: str) -> list[np.ndarray]:
     parts = calendar(as_seconds(column)) if kind == "datetime" else [as_numbers(column)]
     return [np.clip(values, -_FLOAT32_MAX, _FLOAT32_MAX).astype("float32") for values in parts]
+
+
+def _exact_values(column: pd.Series) -> pd.Series:
+    """The numbers as the model sees them. Any too large for that count as one unknown value."""
+    (values,) = _numbers(column, "number")
+    return pd.Series(
+        np.where(np.abs(values) > 2**24, 0.5, values.astype("float64")), name=column.name
+    )
 
 
 def _bins(values: np.ndarray, count: int) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from mtl_keras import checks
 from mtl_keras.tables.columns import infer_kind
-from mtl_keras.tables.encoding import Column, check_frame, learn
+from mtl_keras.tables.encoding import Column, check_frame, learn, learn_exact_values
 from mtl_keras.tables.layer import ListMean, TableEncoding
 from mtl_keras.tasks import Task, check_tasks
 from mtl_keras.types import Tensor
@@ -80,6 +80,8 @@ def table_input(
         learn(frame[c], overrides.get(c) or infer_kind(frame[c]), **limits) for c in features
     ]
     columns = [column for column in columns if _varies(column)]
+    numbers = [frame[column["name"]] for column in columns if column["kind"] == "number"]
+    columns += filter(None, (learn_exact_values(column, min_count) for column in numbers))
     if not columns:
         raise ValueError(
             f"The table has no feature whose value varies: {list(frame.columns)} are labels, "

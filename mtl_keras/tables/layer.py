@@ -22,7 +22,8 @@ class TableEncoding(Layer):
     A number becomes one value for each bin: 0 below the bin, 1 above it, and linear within, less
     its mean in training (Gorishniy et al. 2022, "On Embeddings for Numerical Features in Tabular
     Deep Learning"). So skew and outliers cannot swamp other columns. A null gives all zeros, and
-    sets a flag if the column had nulls in training.
+    sets a flag if the column had nulls in training. The values are scaled by 2 / sqrt(bins), so
+    that a number with many bins does not outweigh the rest.
 
     Args:
         description: The columns, as JSON; see `mtl_keras.tables.encoding`.
@@ -35,13 +36,14 @@ class TableEncoding(Layer):
         self.encoder = Encoder(json.loads(description))
         numbers = [bins for column in self.encoder.numbers for bins in column["bins"]]
         table = [
-            (source, low, high - low, mean)
+            (source, low, high - low, mean, min(1, 2 / len(bins["means"]) ** 0.5))
             for source, bins in enumerate(numbers)
             for low, high, mean in zip(
                 bins["edges"], bins["edges"][1:], bins["means"], strict=False
             )
         ]
-        sources, self._lows, self._widths, self._means = np.array(table, "float32").reshape(-1, 4).T
+        constants = np.array(table, "float32").reshape(-1, 5).T
+        sources, self._lows, self._widths, self._means, self._scales = constants
         self._sources = sources.astype("int32")
         self._flagged = np.flatnonzero([bins["had_nulls"] for bins in numbers]).astype("int32")
         self.built = True
@@ -76,7 +78,7 @@ class TableEncoding(Layer):
         if self._sources.size:
             spread = ops.take(numbers, self._sources, axis=1)
             filled = ops.clip((spread - self._lows) / self._widths, 0.0, 1.0) - self._means
-            parts.append(ops.where(ops.isnan(spread), 0.0, filled))
+            parts.append(ops.where(ops.isnan(spread), 0.0, filled * self._scales))
         if self._flagged.size:
             parts.append(ops.cast(ops.isnan(ops.take(numbers, self._flagged, axis=1)), "float32"))
         return [ops.concatenate(parts, axis=1), *inputs[1:]]

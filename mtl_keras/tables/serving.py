@@ -26,7 +26,9 @@ class RawColumns:
 
     def __init__(self, encoding: Any) -> None:
         self._encoding, self._encoder = encoding, encoding.encoder
-        self.signature = {str(c["name"]): _spec(c) for c in self._encoder.columns}
+        self.signature = {
+            str(c["name"]): _spec(c) for c in self._encoder.columns if not c.get("is_number")
+        }
         self._lookups = {
             column["name"]: keras.layers.StringLookup(vocabulary=column["tokens"], oov_token="\0")
             for column in self._encoder.columns
@@ -54,7 +56,9 @@ class RawColumns:
 
     def _ids(self, column: Column, values: Tensor) -> list[Tensor]:
         tokens = values
-        if column["is_integer"]:
+        if column.get("is_number"):
+            tokens = tf.where(tf.math.is_nan(values), "", tf.strings.as_string(values))
+        elif column["is_integer"]:
             tokens = tf.where(values == NULL_ID, "", tf.strings.as_string(values))
         for pattern, rewrite in SPELLING_RULES:
             tokens = tf.strings.regex_replace(tokens, pattern, rewrite)

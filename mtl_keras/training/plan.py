@@ -1,5 +1,6 @@
 """Everything that `compile` decides and creates."""
 
+import random
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -55,6 +56,8 @@ class Plan:
         )
         self.steps = keras.Variable(0, dtype="int32", trainable=False, name="steps")
         self.epochs = keras.Variable(0, dtype="int32", trainable=False, name="epochs")
+        seed = random.getrandbits(31)  # So `keras.utils.set_random_seed` governs it.
+        self.seed = keras.Variable(seed, dtype="int32", trainable=False, name="seed")
         self.faults = Faults(self.names, structure.graph)
         self.scoreboard = Scoreboard(
             self.objective.tasks,
@@ -115,6 +118,7 @@ class Plan:
         return {
             "steps": [self.steps],
             "epochs": [self.epochs],
+            "seed": [self.seed],
             f"loss_weights_{fingerprint:08x}": [self.loss_weights],
             "task_optimizers": self.updates.variables(optimizer),
             **{f"balancer_{type(b).__name__}": b.variables for b in self.balancing.all},

@@ -34,7 +34,7 @@ def train_step(plan: Plan, optimizer: keras.Optimizer, x: Sequence[Tensor], pack
     is_scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer)
     scale = optimizer.scale_loss(ops.ones(()))
 
-    with Transaction() as changes:
+    with Transaction() as changes, backend.repeatable(plan.seed, plan.steps):
         inputs, fixed_penalties = start(plan, x, packed, training=True)
         if balancing.needs_task_gradients:
             lookups = (
@@ -69,7 +69,7 @@ def train_step(plan: Plan, optimizer: keras.Optimizer, x: Sequence[Tensor], pack
     balancer = balancing.of_losses
     if balancer and balancer.needs_losses_after_step:
         # Uncommitted seeds repeat the first pass's dropout, and this pass's changes are dropped.
-        with Transaction():
+        with Transaction(), backend.repeatable(plan.seed, plan.steps):
             measures = start(plan, x, packed, training=True)[0].forward(training=True)[2]
         losses = summarise(plan, measures)[0].losses
         with changes, balancer.changing_only(batch.active):

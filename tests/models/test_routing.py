@@ -48,7 +48,7 @@ def bandit(**options):
     ids=lambda options: "-".join(map(str, options.values())),
 )
 def test_each_learner_solves_a_bandit(options):
-    model, ones = bandit(**options), np.ones(4800)
+    model, ones = bandit(**options), np.ones(3200)
     model.fit(ones[:, None], {"zeta": ones, "alpha": ones}, 8, verbose=0)
     assert {name: route.tolist() for name, route in model.routes(np.ones((1, 1))).items()} == {
         "zeta": [[2]],

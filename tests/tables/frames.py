@@ -15,6 +15,7 @@ def make_frame(rows=1000, seed=0):
             "城市": rng.choice(["a", "b", None], rows),
             "age": np.where(rng.random(rows) < 0.1, np.nan, rng.integers(18, 80, rows)),
             "user_id": rng.integers(1000, 1010, rows),
+            "code": rng.choice([0, 1, 2, 30, np.nan], rows),
             "member": rng.random(rows) < 0.5,
             "seen": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(1, 10**7, rows), "s"),
             "history": [rng.integers(5, size=n).tolist() for n in rng.integers(4, size=rows)],
@@ -24,6 +25,7 @@ def make_frame(rows=1000, seed=0):
     parts = [
         frame["age"].fillna(100) / 40,
         frame["user_id"] % 2,
+        frame["code"] == 1,
         frame["member"],
         frame["seen"].dt.hour / 12,
     ]

@@ -39,6 +39,7 @@ def test_every_kind_of_column_is_learned_from(trained):
     kinds = {c["name"]: c["kind"] for c in trained.get_layer("table").encoder.columns}
     assert kinds == {
         "age": "number",
+        "code": "category",
         "member": "number",
         "城市": "category",
         "user_id": "category",

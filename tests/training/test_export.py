@@ -73,11 +73,12 @@ def test_selected_tasks_keep_their_names_and_predictions(format, tmp_path):
 def test_a_table_model(format, tmp_path):
     model, frame = table_model(make_frame()), make_frame(8, seed=3)
     frame.loc[0, ["城市", "age", "user_id"]] = ["unseen", np.nan, 5]
-    frame.loc[1, "城市"] = " a "
+    frame.loc[1, ["城市", "code"]] = [" a ", 1.5]
+    frame.loc[3, "code"] = np.nan
     frame.at[2, "history"] = [0, 1, 99, 3, 4]
     x = {name: values.tolist() for name, values in model.encode(frame).items()}
     if format == "tf_saved_model":
-        x = {name: frame[name].tolist() for name in ("age", "user_id")}
+        x = {name: frame[name].tolist() for name in ("age", "code", "user_id")}
         x["member"] = frame["member"].astype(float).tolist()
         x["seen"] = [time.timestamp() for time in frame["seen"]]
         x["history"] = [row + [-(2**63)] * (6 - len(row)) for row in frame["history"]]

@@ -58,9 +58,7 @@ class BlockBank(Layer):
         rows, owners, in_use, places = self._tiles(choices)
         values = [ops.take(stack.value, owners, axis=0) for stack in self.stacks]
         tiles = ops.take(x, rows, axis=0)
-        outputs, updates, penalties = ops.vectorized_map(
-            partial(self._run, training), (tiles, values)
-        )
+        outputs, updates, penalties = self._run_tiles(tiles, values, training)
         if training:
             self._keep(updates, owners, in_use)
         for penalty in penalties:
@@ -120,6 +118,16 @@ class BlockBank(Layer):
         )
         rows = ops.take(in_order, ops.minimum(slots, count - 1))
         return rows, owners, ops.cast(tile < tile_ends[-1], "float32"), places
+
+    def _run_tiles(self, tiles: Tensor, values: Sequence[Tensor], training: bool | None) -> Any:
+        run, runner = partial(self._run, training), self._runner()
+        is_dense = type(runner) is keras.layers.Dense and not runner.activity_regularizer
+        if is_dense and len(tiles.shape) == 3:
+            # A stack of kernels broadcasts over the tiles, which traces far faster than a map.
+            return run((tiles, [v if len(v.shape) == 3 else v[:, None] for v in values]))
+        # PyTorch's vectorised map admits no dropout.
+        mapping = ops.map if keras.backend.backend() == "torch" else ops.vectorized_map
+        return mapping(run, (tiles, values))
 
     def _run(self, training: bool | None, tile: tuple[Tensor, Sequence[Tensor]]) -> Any:
         runner, (x, values) = self._runner(), tile

@@ -6,6 +6,7 @@ Each file provides:
   and a structure of extras. Sources are variables or tensors. Returns outputs, extras, and a
   pullback that can be used many times (see `Pullback`).
 - `apply(optimizer, gradients, variables, when)`: a conditional optimizer step.
+- `repeatable(seed, step)`: a context in which draws outside Keras's seeds depend on these only.
 - `read_only(function, variables)`: compiles a function that only reads these variables.
 - `dense(gradient)` and `stored_values(gradient)`, for sparse gradients.
 - `Trainer`: a `keras.Model` whose `fit` runs `_train_on` and whose `evaluate` runs `_test_on`.

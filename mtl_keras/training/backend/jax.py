@@ -53,6 +53,10 @@ def differentiate(function: Callable[..., Any], sources: Sequence[Any]) -> tuple
     return outputs, extras, _Pullback(vjp, outputs)
 
 
+def repeatable(seed: Any, step: Any) -> Any:
+    return contextlib.nullcontext()
+
+
 def read_only(function: Callable[..., Any], variables: Sequence[Any]) -> Callable[..., Any]:
     @jax.jit
     def pure(values: list[Tensor], *arguments: Any) -> Any:

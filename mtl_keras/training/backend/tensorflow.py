@@ -44,6 +44,10 @@ def differentiate(function: Callable[..., Any], sources: Sequence[Any]) -> tuple
     return outputs, extras, _Pullback(tape, outputs, watched)
 
 
+def repeatable(seed: Any, step: Any) -> Any:
+    return contextlib.nullcontext()
+
+
 def read_only(function: Callable[..., Any], variables: Sequence[Any]) -> Callable[..., Any]:
     return tf.function(function, autograph=False)
 

@@ -1,7 +1,7 @@
 """The PyTorch backend. The step runs eagerly, on one device."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -55,6 +55,14 @@ def apply(
 ) -> None:
     if when:
         optimizer.apply(gradients, variables)
+
+
+@contextlib.contextmanager
+def repeatable(seed: keras.Variable, step: keras.Variable) -> Iterator[None]:
+    """On PyTorch, a Dropout without a seed draws from the global generator, which is not saved."""
+    with torch.random.fork_rng():
+        torch.manual_seed(int(seed.value) + int(step.value))
+        yield
 
 
 def read_only(function: Callable[..., Any], variables: Sequence[Any]) -> Callable[..., Any]:
