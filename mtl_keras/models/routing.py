@@ -6,13 +6,12 @@ from typing import Any
 import keras
 
 from mtl_keras import layers
-from mtl_keras.layers.copies import Units
+from mtl_keras.layers.copies import Units, blocks_of, make
 from mtl_keras.models.blocks import (
     assemble,
     check,
     heads,
     names_for,
-    stacks,
     towers,
 )
 from mtl_keras.tasks import Task
@@ -83,7 +82,7 @@ def routing(
         gamma=gamma,
         epsilon=epsilon,
     )
-    (blocks,) = stacks("block_units", block_units, ["block"], activation=activation)
+    blocks = _blocks(x, block_units, activation)
     routed = layers.Routing(
         [task.name for task in tasks],
         blocks,
@@ -102,3 +101,17 @@ def routing(
     for index, (task, name) in enumerate(zip(tasks, names_for(tasks, "rows"), strict=True)):
         outputs[task.name] = layers.OwnRows(index, name=name)([outputs[task.name], task_ids])
     return assemble([x, task_ids], outputs, tasks, "routing", representation=features)
+
+
+def _blocks(x: Tensor, units: Units, activation: Any) -> list[keras.Layer]:
+    """A dense block that keeps its width starts as the identity, so that it and PASS agree."""
+    blocks = blocks_of("block_units", units)
+    return [
+        make(
+            block,
+            ["block"],
+            activation=activation,
+            kernel_initializer="identity" if block == before else "glorot_uniform",
+        )[0]
+        for before, block in zip([x.shape[-1], *blocks], blocks, strict=False)
+    ]

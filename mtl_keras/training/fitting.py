@@ -263,6 +263,17 @@ class Fitting(backend.Trainer):  # type: ignore[name-defined]
         """The step's logs are the running figures already; backends only lose their order."""
         return {key: logs[key] for key in self.metrics_names if key in logs} | dict(logs)
 
+    def _standardize_inputs(self, inputs: Any) -> list[Tensor]:
+        """Keras reads a lone input from a dict by name, but warns about it."""
+        lone = self._inputs_struct
+        if (
+            isinstance(inputs, Mapping)
+            and isinstance(lone, keras.KerasTensor)
+            and lone.name in inputs
+        ):
+            inputs = inputs[lone.name]
+        return super()._standardize_inputs(inputs)
+
     def _flat_inputs(self, x: Any) -> list[Tensor]:
         flat = self._standardize_inputs(x)
         self._assert_input_compatibility(keras.tree.pack_sequence_as(self._inputs_struct, flat))

@@ -8,6 +8,7 @@ import keras
 from mtl_keras.training.plan import Plan
 
 MOST_STEPS_A_CALL = 64
+_MOST_WEIGHTS_FOR_XLA = 200  # Beyond this, compiling takes minutes.
 
 _BATCH_HOOKS = [
     f"on_{phase}batch_{moment}" for phase in ("", "train_", "test_") for moment in ("begin", "end")
@@ -29,6 +30,8 @@ def steps_per_call(callbacks: Iterable[keras.callbacks.Callback], *limits: int |
 
 def suits_xla(plan: Plan, optimizer: keras.Optimizer) -> bool:
     """True for dense models of fixed shape, made only of parts that are known to compile."""
+    if len(plan.weights) > _MOST_WEIGHTS_FOR_XLA:
+        return False
     graph = plan.structure.graph
     symbols = [value.symbol for value in graph.inputs]
     if any(None in s.shape[1:] or s.sparse or s.ragged or s.dtype == "string" for s in symbols):

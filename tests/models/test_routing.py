@@ -91,6 +91,8 @@ def test_each_row_gets_its_own_blocks_result(count, kind):
         rng.normal(size=(count, *shape)).astype("float32"),
         rng.choice([0, 0, 0, 1, 3, 4], count).astype("int32"),
     )
+    bank([x, choices])
+    bank.set_weights([rng.normal(size=stack.shape) for stack in bank.stacks])
     found, expected = bank([x, choices]), x.copy()
     block(x)
     for index in range(4):

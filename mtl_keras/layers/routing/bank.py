@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from mtl_keras import checks
@@ -42,16 +43,14 @@ class BlockBank(Layer):
 
     def build(self, input_shape: Sequence[Shape]) -> None:
         symbol = keras.KerasTensor(input_shape[0], self.compute_dtype)
-        # One more than is needed, so that even a single block is a copy.
-        runner, *blocks = make(self.block, ["block"] * (self.num_blocks + 1))
+        runner, *draws = make(self.block, ["block"] * (self.num_blocks + 1))
         self._output_shape = tuple(runner(symbol).shape)
         self.can_pass = self._output_shape[1:] == tuple(input_shape[0][1:])
         self._runner = lambda: runner
-        for block in blocks:
+        for block in draws:
             block(symbol)
-        self.stacks = [
-            self._stack(copies) for copies in zip(*(b.variables for b in blocks), strict=True)
-        ]
+        by_variable = zip(runner.variables, *(block.variables for block in draws), strict=True)
+        self.stacks = [self._stack(first, others) for first, *others in by_variable]
 
     def call(self, inputs: Sequence[Tensor], training: bool | None = None) -> Tensor:
         x, choices = inputs
@@ -73,9 +72,8 @@ class BlockBank(Layer):
     def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
         return (input_shape[0][0], *self._output_shape[1:])
 
-    def _stack(self, copies: Sequence[keras.Variable]) -> keras.Variable:
-        first = copies[0]
-        values = ops.stack([copy.value for copy in copies])
+    def _stack(self, first: keras.Variable, draws: Sequence[keras.Variable]) -> keras.Variable:
+        values = np.stack([draw.numpy() for draw in draws])
         stack = self.add_weight(
             tuple(values.shape),
             lambda shape, dtype: values,

@@ -174,7 +174,7 @@ class Routing(Layer):
 
 
 def _reward(outcome: "Outcome", losses: Tensor) -> Tensor:
-    """For each row, the mean of +-1 for a class or of minus the loss; and 1 if it has labels."""
+    """For each row, the mean of +-1 for a class or of minus the loss; and how much it counts."""
 
     def by_row(values: Tensor) -> Tensor:
         return (
@@ -187,4 +187,7 @@ def _reward(outcome: "Outcome", losses: Tensor) -> Tensor:
     earned = (
         (2 * outcome.correct() - 1) * outcome.mask if outcome.task.is_classification else -losses
     )
-    return ops.stack([ops.divide_no_nan(by_row(earned), labels), ops.minimum(labels, 1.0)], axis=1)
+    weight = ops.minimum(labels, 1.0)
+    if outcome.weights is not None:
+        weight = ops.divide_no_nan(by_row(outcome.weights * outcome.mask), labels)
+    return ops.stack([ops.divide_no_nan(by_row(earned), labels), weight], axis=1)

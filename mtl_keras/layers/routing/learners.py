@@ -18,7 +18,7 @@ class Experience:
         actions: One-hot.
         reward: That of this decision alone; the last one's includes the final reward.
         returns: The discounted rewards from this decision on, plus the final reward.
-        mask: 1.0 in the rows that earned a reward.
+        mask: Each row's sample and class weight, or 0 if it earned no reward.
     """
 
     policy: Table
@@ -56,7 +56,7 @@ class Reinforce(Learner):
     def loss(self, now: Experience, later: Sequence[Experience]) -> Tensor:
         total, count = (devices.all_sum(ops.sum(v)) for v in (now.returns * now.mask, now.mask))
         # Each row's baseline leaves that row out, so that a batch of one still learns.
-        baseline = ops.divide_no_nan(total - now.returns, count - 1)
+        baseline = ops.divide_no_nan(total - now.returns * now.mask, count - now.mask)
         return -(now.returns - baseline) * now.chosen(ops.log_softmax(now.scores))
 
 

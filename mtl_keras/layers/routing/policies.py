@@ -13,14 +13,12 @@ from mtl_keras.types import Tensor
 class Table(Layer):
     """A row of scores for each agent, whatever the example. The last column is a value."""
 
-    def __init__(
-        self, num_agents: int, num_actions: int, start: float = 0.0, **kwargs: Any
-    ) -> None:
+    def __init__(self, scores: np.ndarray, **kwargs: Any) -> None:
         super().__init__(dtype="float32", **kwargs)
-        self.num_actions = num_actions
-        row = keras.initializers.Constant(np.array([start] * num_actions + [0.0]))
+        self.num_actions = scores.shape[1]
+        start = np.pad(scores, [(0, 0), (0, 1)])
         self.table = self.add_weight(
-            (num_agents, num_actions + 1), row, trainable=False, name="table"
+            start.shape, keras.initializers.Constant(start), trainable=False, name="table"
         )
         self.built = True
 

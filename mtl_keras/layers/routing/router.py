@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 from keras import ops
 
 from mtl_keras import checks, devices
@@ -115,7 +116,7 @@ class Router(Layer):
 
     def loss(self, decisions: Sequence[Decision], final: Tensor, mask: Tensor) -> Tensor:
         """Learns from each row's final reward. Returns the loss for `policy_weights`."""
-        rows = ops.maximum(devices.all_sum(ops.sum(mask)), 1.0)
+        rows = ops.maximum(devices.all_sum(ops.sum(mask)), 1e-12)
         later: list[Experience] = []
         bonus, total, usage = ops.zeros_like(final), ops.zeros(()), []
         for number, (features, agents, actions) in reversed(list(enumerate(decisions))):
@@ -165,7 +166,7 @@ class Router(Layer):
     def _make_policy(self, agents: int, actions: int, width: int) -> keras.Layer:
         if self.policy == "approximator":
             return Approximator(agents, actions, width + self.num_tasks, self.policy_units)
-        return Table(agents, actions, start=0.0 if self.rule.uses_gradients else 1 / actions)
+        return Table(np.full((agents, actions), 0.0 if self.rule.uses_gradients else 1 / actions))
 
     def _add_moment(self, shape: Shape, name: str) -> keras.Variable:
         return self.add_weight(shape, "zeros", trainable=False, name=name)
