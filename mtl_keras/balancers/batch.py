@@ -51,7 +51,7 @@ class Batch:
     losses: Tensor
     active: Tensor
     loss_weights: Tensor
-    norms: Tensor | None = None
+    norms: Tensor = None
     outcomes: Sequence[Outcome] = ()
 
     @staticmethod

@@ -53,7 +53,7 @@ class GradientBalancer(Balancer):
                 "`jacobian` must be floats shaped (tasks, parameters). "
                 f"Received: {dtype} shaped {tuple(jacobian.shape)}."
             )
-        batch = self._batch_for(*jacobian.shape, losses=losses)
+        batch = self._batch_for(jacobian.shape[0], jacobian.shape[1], losses)
         with float64.enabled(), self.changing_only(batch.active):
             return float64.cast(self._combine(jacobian, dtype, batch), dtype)
 

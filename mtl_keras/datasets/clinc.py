@@ -52,4 +52,4 @@ def clinc150(*, path: str | os.PathLike[str] | None = None, length: int = 28) ->
         Task.multiclass("domain", sorted(domains)),
     ]
     info = {"vocabulary": words.get_vocabulary()}
-    return Dataset(tasks, encode("train"), encode("val"), encode("test"), info)
+    return Dataset(tasks, encode("train"), encode("val"), encode("test"), info=info)

@@ -41,13 +41,13 @@ class Dataset:
     train: Split
     validation: Split
     test: Split
-    info: dict[str, Any] = dataclasses.field(default_factory=dict)
+    info: dict[str, Any] = dataclasses.field(default_factory=dict, kw_only=True)
 
     @classmethod
     def from_rows(cls, tasks: list[Task], rows: Split, seed: int, **info: Any) -> "Dataset":
         """Splits 70 : 15 : 15."""
         train, held_out = rows.divide(0.3, seed)
-        return cls(tasks, train, *held_out.divide(0.5, seed), info)
+        return cls(tasks, train, *held_out.divide(0.5, seed), info=info)
 
 
 def merge(

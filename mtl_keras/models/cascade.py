@@ -43,7 +43,8 @@ def cascade(
     own_layers = stacks(
         "tower_units", tower_units, names_for(tasks, "tower"), activation=activation
     )
-    known, outputs = [shared], {}
+    known = [shared]
+    outputs: dict[str, Tensor] = {}
     for task, layers in zip(tasks, own_layers, strict=True):
         features = (
             keras.layers.Concatenate(name=layer_name(task.name, "evidence"))(list(known))

@@ -28,8 +28,10 @@ def history(history: Any, path: FilePath = None) -> Picture:
             "`history` must be what a MultiTaskModel's `fit` returned, with a '<task>_loss' for "
             f"each task. Received: {keys or history!r}."
         )
-    figures: dict[str, list[str]] = {task: [] for task in tasks}
-    for key in keys:
+    # Keras sorts the logs by name. Restore the tasks' order, and put losses first and weights last.
+    declared = [task.name for task in getattr(getattr(history, "model", None), "tasks", ())]
+    figures: dict[str, list[str]] = {task: [] for task in [*declared, *tasks] if task in tasks}
+    for key in sorted(keys, key=lambda key: key.endswith("_weight") - key.endswith("_loss")):
         # The longest match keeps "click_rate_auc" from going to a task named "click".
         task = max((task for task in tasks if key.startswith(f"{task}_")), key=len, default=None)
         if task is not None and np.ndim(logs[key]) == 1:

@@ -42,6 +42,7 @@ class Feed:
     ) -> None:
         self.error: Exception | None = None
         self._convert = convert
+        self.y: Any = None
         in_chunks = bool(cutting) and is_chunked(x)
         self.is_stream = in_chunks or is_stream(x)
         if not self.is_stream:
@@ -52,7 +53,6 @@ class Feed:
                 f"`x` is a {type(x).__name__}, so `y` and `sample_weight` must not be passed. "
                 "Let it yield (x, y) or (x, y, sample_weight)."
             )
-        self.y = None
         if cutting and in_chunks:
             self.x = batches_of(x, self._read, *cutting)
         elif isinstance(x, keras.utils.PyDataset):

@@ -27,11 +27,12 @@ from mtl_keras.training.supervisor import (
 from mtl_keras.types import Tensor
 
 
-class Fitting(backend.Trainer):  # type: ignore[name-defined]
+class Fitting(backend.Trainer):
     """The training half of `MultiTaskModel`."""
 
     _structure: Structure
     _plan: Plan | None = None
+    steps_per_execution: int
 
     def compile(
         self,
@@ -145,8 +146,10 @@ class Fitting(backend.Trainer):  # type: ignore[name-defined]
         feed = self._feed(x, y, sample_weight, class_weight, batch_size, shuffle)
         feeds = [feed]
         if validation_data is not None:
-            parts = keras.utils.unpack_x_y_sample_weight(validation_data)
-            feeds.append(self._feed(*parts, batch_size=validation_batch_size or batch_size))
+            val_x, val_y, weights = keras.utils.unpack_x_y_sample_weight(validation_data)
+            feeds.append(
+                self._feed(val_x, val_y, weights, None, validation_batch_size or batch_size)
+            )
             validation_data = (feeds[1].x, feeds[1].y)
         elif validation_split:
             if feed.is_stream:

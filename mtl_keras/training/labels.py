@@ -83,7 +83,9 @@ class LabelReader:
                 packed[f"y{index}"] = values
             weights = self._weights(task, values, sample_weights.get(task.name))
             if weights is not None and weights.ndim == 1:
-                packed.setdefault("weights", np.ones_like(packed["labels"]))[:, index] = weights
+                if "weights" not in packed:
+                    packed["weights"] = np.ones_like(packed["labels"])
+                packed["weights"][:, index] = weights
             elif weights is not None:
                 packed[f"w{index}"] = weights
         return packed
@@ -190,7 +192,7 @@ def _read_sample_weight(task: Task, sample_weight: Any, entries: tuple[int, ...]
 def _class_table(task: Task, weights: Mapping[Any, float]) -> np.ndarray:
     if not task.is_classification:
         refuse(task, "has no classes to give a `class_weight`", "Use `sample_weight`.")
-    classes = list(task.classes or range(task.units if task.kind == "multiclass" else 2))
+    classes: list[Any] = list(task.classes or range(task.units if task.kind == "multiclass" else 2))
     if task.positive is not None and (task.positive in weights or set(weights) - {0, 1}):
         others = [label for label in weights if label != task.positive]
         classes = [others[0] if others else None, task.positive]

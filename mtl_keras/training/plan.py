@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from mtl_keras import checks
+from mtl_keras.balancers import Balancer
 from mtl_keras.training.balancing import Balancing
 from mtl_keras.training.faults import Faults
 from mtl_keras.training.labels import LabelReader
@@ -66,7 +67,7 @@ class Plan:
             arguments["weighted_metrics"],
             lambda: keras.ops.convert_to_tensor(self.loss_weights),
         )
-        self.balancing = previous.balancing if previous else None  # type: ignore[assignment]
+        self._kept: Sequence[Balancer] = previous._kept if previous else ()
         self.arrange(weights)
 
     def arrange(self, weights: Sequence[keras.Variable]) -> None:
@@ -92,8 +93,8 @@ class Plan:
                 "A `balancer` weighs tasks within a step, but under a `schedule` each step has "
                 "one task. Use one or the other."
             )
-        own = self.balancing.all if self.balancing else ()
-        self.balancing: Balancing = Balancing(identifier, self.objective.tasks, self.sharing, own)
+        self.balancing = Balancing(identifier, self.objective.tasks, self.sharing, self._kept)
+        self._kept = self.balancing.all
         self.arguments["balancer"] = list(self.balancing.all)
 
     def merge_loss_weights(self, given: Any, current: np.ndarray) -> np.ndarray:

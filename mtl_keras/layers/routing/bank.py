@@ -118,14 +118,16 @@ class BlockBank(Layer):
         return rows, owners, ops.cast(tile < tile_ends[-1], "float32"), places
 
     def _run_tiles(self, tiles: Tensor, values: Sequence[Tensor], training: bool | None) -> Any:
-        run, runner = partial(self._run, training), self._runner()
+        runner = self._runner()
         is_dense = type(runner) is keras.layers.Dense and not runner.activity_regularizer
-        if is_dense and len(tiles.shape) == 3:
-            # A stack of kernels broadcasts over the tiles, which traces far faster than a map.
-            return run((tiles, [v if len(v.shape) == 3 else v[:, None] for v in values]))
+        if is_dense and len(tiles.shape) == 3 and len(values) == 1 + runner.use_bias:
+            # One batched product traces far faster than a map.
+            kernels, *biases = (ops.cast(value, tiles.dtype) for value in values)
+            outputs = sum((bias[:, None] for bias in biases), ops.matmul(tiles, kernels))
+            return runner.activation(outputs), {}, []
         # PyTorch's vectorised map admits no dropout.
         mapping = ops.map if keras.backend.backend() == "torch" else ops.vectorized_map
-        return mapping(run, (tiles, values))
+        return mapping(partial(self._run, training), (tiles, values))
 
     def _run(self, training: bool | None, tile: tuple[Tensor, Sequence[Tensor]]) -> Any:
         runner, (x, values) = self._runner(), tile

@@ -118,7 +118,8 @@ class Router(Layer):
         """Learns from each row's final reward. Returns the loss for `policy_weights`."""
         rows = ops.maximum(devices.all_sum(ops.sum(mask)), 1e-12)
         later: list[Experience] = []
-        bonus, total, usage = ops.zeros_like(final), ops.zeros(()), []
+        usage: list[Tensor] = []
+        bonus, total = ops.zeros_like(final), ops.zeros(())
         for number, (features, agents, actions) in reversed(list(enumerate(decisions))):
             policy, depth = self.policies[number], number - self.dispatches
             outputs, taken = policy(features, agents), ops.one_hot(actions, policy.num_actions)
