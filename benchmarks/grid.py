@@ -1,6 +1,6 @@
 """The whole of what the tests sample: every balancer on every builder, and under every option.
 
-    python -m benchmarks.grid [builders] [options] [kills]
+    python -m benchmarks.grid [builders] [options] [recurrent] [kills]
 
 For several devices, pass every balancer's name to `python -m tests.scaling.devices_script`.
 """
@@ -15,8 +15,9 @@ from pathlib import Path
 import keras
 import numpy as np
 
+import mtl_keras as mtl
 from tests.contracts.zoo import OPTIONS, build
-from tests.helpers import BALANCERS, array, data_for, mixed_tasks, small_model
+from tests.helpers import BALANCERS, GRADIENT_BALANCERS, array, data_for, mixed_tasks, small_model
 
 EAGER = {"run_eagerly": True, "jit_compile": False}
 
@@ -64,6 +65,21 @@ def options():
             model.compile(optimizer(), balancer=cls(), **EAGER)
             check_trains(model, *data_for(tasks), (policy, cls))
     print(f"{len(BALANCERS)} balancers train under each of {len(settings)} settings.")
+
+
+def recurrent():
+    tasks = mixed_tasks()
+    x = np.random.default_rng(0).integers(50, size=(64, 5))
+    for cls in GRADIENT_BALANCERS:
+        vectors = keras.layers.Embedding(5000, 4, mask_zero=True)(keras.Input((5,), dtype="int32"))
+        model = mtl.models.shared_bottom(
+            keras.layers.LSTM(4)(vectors), tasks, bottom_units=(), tower_units=()
+        )
+        model.compile(balancer=cls())
+        check_trains(model, x, data_for(tasks)[1], cls)
+    print(
+        f"{len(GRADIENT_BALANCERS)} gradient balancers train an Embedding and an LSTM by default."
+    )
 
 
 def resumable_run(folder, kind, started):
@@ -117,5 +133,6 @@ def kills():
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["builders", "options", "kills"]:
-        {"builders": builders, "options": options, "kills": kills}[name]()
+    for check in (builders, options, recurrent, kills):
+        if not sys.argv[1:] or check.__name__ in sys.argv[1:]:
+            check()

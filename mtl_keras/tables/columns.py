@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from typing import Any, NoReturn
 
 import numpy as np
@@ -110,6 +111,7 @@ def _parsed(column: pd.Series, parsed: pd.Series, expected: str, other_fix: str)
 
 def _token(value: Any) -> str:
     token = value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)
+    token = unicodedata.normalize("NFC", token)
     for pattern, rewrite in _RULES:
         token = pattern.sub(rewrite, token)
     return token

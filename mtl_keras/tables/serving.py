@@ -1,9 +1,9 @@
 """A SavedModel that takes a table's raw columns, built from the saved description."""
 
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from mtl_keras.naming import layer_name
@@ -21,7 +21,7 @@ class RawColumns:
     Attributes:
         signature: What each column is passed as.
         outputs: The names of the model inputs that it makes.
-        resources: The lookup layers, which the SavedModel must track.
+        resources: The lookup tables, which the SavedModel must track.
     """
 
     def __init__(self, encoding: Any) -> None:
@@ -30,14 +30,10 @@ class RawColumns:
             str(c["name"]): _spec(c) for c in self._encoder.columns if not c.get("is_number")
         }
         self._lookups = {
-            column["name"]: keras.layers.StringLookup(vocabulary=column["tokens"], oov_token="\0")
-            for column in self._encoder.columns
-            if "tokens" in column
+            c["name"]: _lookup(c["tokens"]) for c in self._encoder.columns if "tokens" in c
         }
         self.outputs = [encoding.input_name(group) for group in self._encoder.shapes]
         self.resources = list(self._lookups.values())
-        for lookup in self.resources:
-            lookup.build((None,))
 
     def __call__(self, raw: Mapping[str, Tensor]) -> dict[str, Tensor]:
         def read(
@@ -62,13 +58,26 @@ class RawColumns:
             tokens = tf.where(values == NULL_ID, "", tf.strings.as_string(values))
         for pattern, rewrite in SPELLING_RULES:
             tokens = tf.strings.regex_replace(tokens, pattern, rewrite)
-        found = self._lookups[column["name"]].lookup_table.lookup(tokens)
-        return [tf.cast(tf.maximum(found, 0), "int32") + self._encoder.unknown_id[column["name"]]]
+        return [
+            self._lookups[column["name"]].lookup(tokens) + self._encoder.unknown_id[column["name"]]
+        ]
 
     def _padded(self, column: Column, values: Tensor) -> list[Tensor]:
         present = values != (NULL_ID if column["is_integer"] else "")
         ids = tf.ragged.boolean_mask(self._ids(column, values)[0], present)[:, -column["length"] :]
         return [ids.to_tensor(PADDING, [None, self._encoder.list_length])]
+
+
+def _lookup(tokens: Sequence[str]) -> tf.lookup.StaticHashTable:
+    """Counts tokens from 1. TensorFlow cannot compose accents, so both spellings are listed."""
+    ids = {
+        unicodedata.normalize(form, token): i
+        for i, token in enumerate(tokens, 1)
+        for form in ("NFC", "NFD")
+    }
+    return tf.lookup.StaticHashTable(
+        tf.lookup.KeyValueTensorInitializer(list(ids), list(ids.values())), 0
+    )
 
 
 def _numbers(column: Column, values: Tensor) -> list[Tensor]:

@@ -11,12 +11,15 @@ from tests.helpers import (
     BACKEND,
     BALANCERS,
     GRADIENT_BALANCERS,
+    QUICK,
     array,
     close,
     data_for,
     head_weights,
+    in_new_process,
     mixed_tasks,
     name_of,
+    only_tensorflow,
     same_weights,
     small_model,
 )
@@ -129,3 +132,22 @@ def test_it_learns_with_one_task_or_a_frozen_trunk(cls, situation):
     first, second = (model.train_on_batch(*data)[0] for _ in range(2))
     assert second < first
     assert (head_weights(model, "trunk")[0] != trunk[0]).any() == (situation == "one task")
+
+
+def five_steps(steps_per_execution):
+    """The weights that each deterministic balancer reaches."""
+    found = {}
+    for cls in BALANCERS:
+        model = compiled(cls, steps_per_execution=steps_per_execution, **QUICK)
+        if not hasattr(model.balancer, "generator"):
+            model.fit(*data_for(TASKS, rows=80), 16, shuffle=False, verbose=0)
+            found[cls.__name__] = np.concatenate(model.get_weights(), axis=None).tolist()
+    return found
+
+
+@only_tensorflow
+def test_backends_agree():
+    script = "import json, tests.contracts.test_balancers as t; print(json.dumps(t.five_steps(1)))"
+    on_jax = in_new_process(script, backend="jax")
+    for name, weights in five_steps(3).items():
+        np.testing.assert_allclose(weights, on_jax[name], rtol=1e-5, atol=2e-5, err_msg=name)

@@ -12,7 +12,7 @@ def make_frame(rows=1000, seed=0):
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame(
         {
-            "城市": rng.choice(["a", "b", None], rows),
+            "城市": rng.choice(["a", "Zürich", None], rows),
             "age": np.where(rng.random(rows) < 0.1, np.nan, rng.integers(18, 80, rows)),
             "user_id": rng.integers(1000, 1010, rows),
             "code": rng.choice([0, 1, 2, 30, np.nan], rows),

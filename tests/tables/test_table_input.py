@@ -56,6 +56,7 @@ CHANGES = {
     "arrow": lambda f: f.convert_dtypes(dtype_backend="pyarrow"),
     "objects": lambda f: f.astype(object),
     "categoricals": lambda f: f.astype({"城市": "category", "user_id": "category"}),
+    "accents decomposed": lambda f: f.assign(城市=f["城市"].str.normalize("NFD")),
     "ids as floats": lambda f: f.astype({"user_id": float}),
     "ids as padded text": lambda f: f.assign(user_id=f["user_id"].map(" {:05d}".format)),
     "times as text": lambda f: f.astype({"seen": str}),

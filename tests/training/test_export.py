@@ -74,7 +74,7 @@ def test_a_table_model(format, tmp_path):
     model, frame = table_model(make_frame()), make_frame(8, seed=3)
     frame.loc[0, ["城市", "age", "user_id"]] = ["unseen", np.nan, 5]
     frame.loc[1, ["城市", "code"]] = [" a ", 1.5]
-    frame.loc[3, "code"] = np.nan
+    frame.loc[3, ["城市", "code"]] = ["Zu\u0308rich", np.nan]
     frame.at[2, "history"] = [0, 1, 99, 3, 4]
     x = {name: values.tolist() for name, values in model.encode(frame).items()}
     if format == "tf_saved_model":
