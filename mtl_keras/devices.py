@@ -17,11 +17,7 @@ def replicas() -> int:
 
 
 def all_sum(value: Tensor) -> Tensor:
-    if replicas() == 1:
-        return value
-    import tensorflow as tf
-
-    return _context().all_reduce("SUM", tf.convert_to_tensor(value))
+    return value if replicas() == 1 else _context().all_reduce("SUM", value)
 
 
 def all_concatenate(value: Tensor, axis: int) -> Tensor:

@@ -69,7 +69,7 @@ def mtan(
 
 def _attend(first: Tensor, last: Tensor, earlier: Tensor | None, name: str) -> Tensor:
     if earlier is not None:
-        first = keras.layers.Concatenate(name=f"{name}_input")([first, _shrunk(earlier, first)])
+        first = keras.layers.Concatenate(name=f"{name}_input")([_shrunk(earlier, first), first])
     # Dense layers act on the last axis, so on an image they are 1x1 convolutions.
     layers = [
         layer

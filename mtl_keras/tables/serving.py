@@ -65,7 +65,7 @@ class RawColumns:
     def _padded(self, column: Column, values: Tensor) -> list[Tensor]:
         present = values != (NULL_ID if column["is_integer"] else "")
         ids = tf.ragged.boolean_mask(self._ids(column, values)[0], present)[:, -column["length"] :]
-        return [ids.to_tensor(PADDING, [None, self._encoder.list_length])]
+        return [ids.to_tensor(PADDING, shape=[None, self._encoder.list_length])]
 
 
 def _lookup(tokens: Sequence[str]) -> tf.lookup.StaticHashTable:

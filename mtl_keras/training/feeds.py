@@ -116,11 +116,11 @@ class Feed:
             dtypes = [tf.as_dtype(array.dtype) for array in layout.values()]
             tensors = tf.numpy_function(on_host, tf.nest.flatten(batch[1:]), dtypes)
             packed = dict(zip(layout, tf.nest.flatten(tensors), strict=True))
+            rows = count_rows(batch[0])  # Keras needs it to share a batch among hosts.
             for key, tensor in packed.items():
-                shape = layout[key].shape
-                tensor.set_shape(
-                    [None, shape[1]] if key in ("labels", "weights") else [None] * len(shape)
-                )
+                widths = layout[key].shape[1:]
+                is_fixed = key in ("labels", "weights")
+                tensor.set_shape([rows, *(widths if is_fixed else [None] * len(widths))])
             return batch[0], packed
 
         return dataset.map(tf.autograph.experimental.do_not_convert(convert)).prefetch(2)

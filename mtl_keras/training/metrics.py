@@ -49,6 +49,10 @@ class TaskMetric:
                 f"`metrics` for task {task.name!r} must be Keras metrics, their names, or "
                 f"functions that suit a {task.kind} task. Received: {identifier!r}."
             ) from error
+        if not getattr(self.metric, "_built", True):
+            # Some metrics make their state on first use, which is too late inside a JAX step.
+            self.metric.update_state(*[ops.zeros((1, task.units))] * 2)
+            self.metric.reset_state()
         self.weighted = weighted
         self.name = identifier if isinstance(identifier, str) else _stable_name(self.metric)
         self._one_hot = task.kind == "multiclass" and _wants_one_hot(self.metric)

@@ -42,6 +42,10 @@ def train(setting, scope):
                 keras.Input((6,)), TASKS, block_units=(6, 6), learner=setting
             )
             balancer = None
+        elif setting == "embedding":
+            x, balancer = np.int32(np.abs(2 * x)), None  # Ids that repeat within a batch.
+            vectors = keras.layers.Embedding(20, 2)(keras.Input((6,), dtype="int32"))
+            model = mtl.models.shared_bottom(keras.layers.Flatten()(vectors), TASKS)
         else:
             model = small_model(TASKS, keras.layers.Dense(5, kernel_regularizer="l2"))
             balancer = SPECIAL.get(setting, lambda: setting)()

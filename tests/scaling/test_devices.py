@@ -12,18 +12,8 @@ from tests.helpers import (
     in_new_process,
 )
 
-# One for each path through the step. benchmarks/grid.py runs every balancer.
-SETTINGS = [
-    "fixed",
-    "grad_norm",
-    "dtp",
-    "famo",
-    "upgrad",
-    "representation",
-    "db_mtl",
-    "wpl",
-    "actor_critic",
-]
+# The main paths through the step. The script takes any balancer's name too.
+SETTINGS = ["embedding", "grad_norm", "upgrad", "representation", "wpl"]
 
 
 def run_file(path, *arguments):

@@ -55,7 +55,8 @@ class BlockBank(Layer):
     def call(self, inputs: Sequence[Tensor], training: bool | None = None) -> Tensor:
         x, choices = inputs
         rows, owners, in_use, places = self._tiles(choices)
-        values = [ops.take(stack.value, owners, axis=0) for stack in self.stacks]
+        # The reshape makes TensorFlow's gradient dense. Optimizers would square its slices apart.
+        values = [ops.take(ops.reshape(s.value, s.shape), owners, axis=0) for s in self.stacks]
         tiles = ops.take(x, rows, axis=0)
         outputs, updates, penalties = self._run_tiles(tiles, values, training)
         if training:

@@ -80,7 +80,7 @@ def apply(
     # replica gets all of it.
     context = tf.distribute.get_replica_context()
     first = tf.cast(tf.equal(context.replica_id_in_sync_group, 0), "float32")
-    gradients = [dense(g) * tf.cast(first, g.dtype) for g in gradients]
+    gradients = [tf.math.scalar_mul(tf.cast(first, g.dtype), g) for g in gradients]
     context.merge_call(step_everywhere, args=(gradients, when))
 
 
