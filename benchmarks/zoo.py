@@ -88,21 +88,20 @@ def school(folder):
 def snr(folder):
     data = mtl.datasets.census_income(path=folder / "census_income")
 
-    def experiment(_):
-        found = {}
-        for name, l0 in (("unpenalised", 0.0), ("pruned", 1e-3)):
-            model = mtl.models.snr(keras.Input(data.train.x.shape[1:]), data.tasks, l0=l0)
-            model.compile(
-                keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.005, 5 * 780))
-            )
-            model.fit(*data.train, 256, epochs=5, verbose=0)
-            found["size"] = (pruned := mtl.prune(model)).count_params() / model.count_params()
-            found |= dict(
-                mtl.report(pruned if l0 else model, *data.test)["auc"].add_prefix(f"{name} ")
-            )
-        return found
+    def experiment(_, l0):
+        x = keras.Input(data.train.x.shape[1:])
+        model = mtl.models.snr(x, data.tasks, num_subnetworks=8, subnetwork_units=16, l0=l0)
+        model.compile(keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.015, 5 * 390)))
+        model.fit(*data.train, 512, epochs=5, verbose=0)
+        pruned = mtl.prune(model)
+        return {
+            "size": pruned.count_params() / model.count_params(),
+            "validation": mtl.report(pruned, *data.validation, batch_size=8192).at["income", "auc"],
+            **mtl.report(pruned, *data.test, batch_size=8192)["auc"],
+        }
 
-    over_seeds("snr", experiment)
+    for l0 in (0.0, 0.014):
+        over_seeds(f"l0={l0}", lambda seed, l0=l0: experiment(seed, l0))
 
 
 def sick(folder):

@@ -118,7 +118,7 @@ def write_gallery(folder: Path) -> None:
         sections.append(f"## {name}\n\n{exhibit.idea}\n\n![{name}]({name}.png)\n")
     _draw_routes(folder / "routes.png")
     sections.append(
-        "## routes\n\nThe paths that AND, OR and XOR settle on.\n\n![routes](routes.png)\n"
+        "## routes\n\nThe paths that AND, OR and XOR take after training.\n\n![routes](routes.png)\n"
     )
     links = " · ".join(f"[{name}](#{name})" for name in [*EXHIBITS, "routes"])
     introduction = (
@@ -132,7 +132,13 @@ def write_gallery(folder: Path) -> None:
 def _draw_routes(path: Path) -> None:
     keras.utils.set_random_seed(0)
     data = datasets.logic_gates()
-    model = models.routing(keras.Input((2,)), data.tasks, block_units=(16, 16, 16))
+    model = models.routing(
+        keras.Input((2,)),
+        data.tasks,
+        block_units=(3, 3),
+        activation="tanh",
+        router_learning_rate=0.2,
+    )
     model.compile(keras.optimizers.Adam(0.01))
-    model.fit(*data.train, epochs=30, verbose=0)
+    model.fit(*data.train, epochs=60, verbose=0)
     routes(model, data.test.x, path)

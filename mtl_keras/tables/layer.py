@@ -43,8 +43,7 @@ class TableEncoding(Layer):
             )
         ]
         constants = np.array(table, "float32").reshape(-1, 5).T
-        sources, self._lows, self._widths, self._means, self._scales = constants
-        self._sources = sources.astype("int32")
+        self._sources, self._bins = constants[0].astype("int32"), constants[1:].copy()
         self._flagged = np.flatnonzero([bins["had_nulls"] for bins in numbers]).astype("int32")
         self.built = True
 
@@ -77,8 +76,9 @@ class TableEncoding(Layer):
         numbers, parts = inputs[0], []
         if self._sources.size:
             spread = ops.take(numbers, self._sources, axis=1)
-            filled = ops.clip((spread - self._lows) / self._widths, 0.0, 1.0) - self._means
-            parts.append(ops.where(ops.isnan(spread), 0.0, filled * self._scales))
+            lows, widths, means, scales = map(ops.convert_to_tensor, self._bins)
+            filled = ops.clip((spread - lows) / widths, 0.0, 1.0) - means
+            parts.append(ops.where(ops.isnan(spread), 0.0, filled * scales))
         if self._flagged.size:
             parts.append(ops.cast(ops.isnan(ops.take(numbers, self._flagged, axis=1)), "float32"))
         return [ops.concatenate(parts, axis=1), *inputs[1:]]
