@@ -4,13 +4,7 @@ import keras
 import pytest
 
 import mtl_keras as mtl
-from tests.helpers import (
-    QUICK,
-    data_for,
-    mixed_tasks,
-    same_weights,
-    small_model,
-)
+from tests.helpers import QUICK, data_for, mixed_tasks, same_weights, small_model
 
 TASKS = mixed_tasks()
 

@@ -14,11 +14,7 @@ import pandas as pd
 import pytest
 
 import mtl_keras as mtl
-from tests.helpers import (
-    ROOT,
-    in_new_process,
-    only_tensorflow,
-)
+from tests.helpers import ROOT, in_new_process, only_tensorflow
 
 pytestmark = only_tensorflow
 LEVELS = [

@@ -90,8 +90,8 @@ class Comparison:
         best, overall = self.best_name, self.gain(self.best_name)
         meaning = {"better": "sharing helps", "worse": "separate models are better"}
         lines = [
-            f"{best!r} won on validation. On test its mean gain over single-task models is "
-            f"{overall.value:+.2f}% ± {overall.margin:.2f}: "
+            f"{best!r} was the best candidate on validation. On test its mean gain over "
+            f"single-task models is {overall.value:+.2f}% ± {overall.margin:.2f}: "
             f"{meaning.get(overall.verdict, overall.verdict)}."
         ]
         if tied := [

@@ -50,7 +50,7 @@ sampling of test rows, excludes 0. Rows: {sizes[0]:,} for training, {sizes[1]:,}
 and {sizes[2]:,} for testing.</small></p>
 <h2>Gains, with 95% intervals</h2>
 {_image(_gains(comparison).png(), "Each candidate's gain on each task")}
-<h2>The model that won on validation: {best}</h2>
+<h2>The best candidate on validation: {best}</h2>
 {_image(plot.architecture(comparison.best).render("png"), "Its architecture")}
 {_image(plot.history(comparison.best_history).png(), "Its training curves")}
 </html>

@@ -8,9 +8,7 @@ from mtl_keras.balancers import float64
 from mtl_keras.balancers.float64 import xp
 from mtl_keras.balancers.gradient import GramBalancer
 from mtl_keras.balancers.gram import Gram
-from mtl_keras.balancers.solvers import (
-    nonnegative_minimum,
-)
+from mtl_keras.balancers.solvers import nonnegative_minimum
 from mtl_keras.saving import register
 from mtl_keras.types import Tensor
 

@@ -7,14 +7,7 @@ import keras
 from keras import ops
 
 from mtl_keras.layers.copies import Units
-from mtl_keras.models.blocks import (
-    apply,
-    assemble,
-    check,
-    names_for,
-    run_stack,
-    stacks,
-)
+from mtl_keras.models.blocks import apply, assemble, check, names_for, run_stack, stacks
 from mtl_keras.naming import layer_name
 from mtl_keras.tasks import Task
 from mtl_keras.training.model import MultiTaskModel

@@ -8,14 +8,7 @@ import keras
 
 from mtl_keras import checks, layers
 from mtl_keras.layers.copies import Units
-from mtl_keras.models.blocks import (
-    apply,
-    assemble,
-    check,
-    encoder_unless_trained,
-    heads,
-    towers,
-)
+from mtl_keras.models.blocks import apply, assemble, check, encoder_unless_trained, heads, towers
 from mtl_keras.naming import layer_name
 from mtl_keras.tasks import Task
 from mtl_keras.training.model import MultiTaskModel

@@ -5,10 +5,7 @@ from collections.abc import Sequence
 import keras
 
 from mtl_keras import checks
-from mtl_keras.models.blocks import (
-    assemble,
-    check,
-)
+from mtl_keras.models.blocks import assemble, check
 from mtl_keras.tasks import Task
 from mtl_keras.ties import Tie
 from mtl_keras.training.model import MultiTaskModel

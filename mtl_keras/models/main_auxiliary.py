@@ -6,14 +6,7 @@ from typing import Any
 import keras
 
 from mtl_keras.layers.copies import Units
-from mtl_keras.models.blocks import (
-    apply,
-    assemble,
-    check,
-    encoder_unless_trained,
-    heads,
-    towers,
-)
+from mtl_keras.models.blocks import apply, assemble, check, encoder_unless_trained, heads, towers
 from mtl_keras.tasks import Task
 from mtl_keras.training.model import MultiTaskModel
 from mtl_keras.types import Tensor

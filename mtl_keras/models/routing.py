@@ -7,13 +7,7 @@ import keras
 
 from mtl_keras import layers
 from mtl_keras.layers.copies import Units, blocks_of, make
-from mtl_keras.models.blocks import (
-    assemble,
-    check,
-    heads,
-    names_for,
-    towers,
-)
+from mtl_keras.models.blocks import assemble, check, heads, names_for, towers
 from mtl_keras.tasks import Task
 from mtl_keras.training.model import MultiTaskModel
 from mtl_keras.types import Tensor

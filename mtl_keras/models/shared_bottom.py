@@ -4,13 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mtl_keras.layers.copies import Units
-from mtl_keras.models.blocks import (
-    apply,
-    assemble,
-    check,
-    heads,
-    towers,
-)
+from mtl_keras.models.blocks import apply, assemble, check, heads, towers
 from mtl_keras.tasks import Task
 from mtl_keras.training.model import MultiTaskModel
 from mtl_keras.types import Tensor

@@ -8,14 +8,7 @@ from keras import ops
 
 from mtl_keras import checks
 from mtl_keras.layers.copies import Units
-from mtl_keras.models.blocks import (
-    assemble,
-    check,
-    heads,
-    run_stack,
-    stacks,
-    towers,
-)
+from mtl_keras.models.blocks import assemble, check, heads, run_stack, stacks, towers
 from mtl_keras.tasks import Task
 from mtl_keras.training.model import MultiTaskModel
 from mtl_keras.types import Tensor

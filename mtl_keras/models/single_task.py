@@ -6,15 +6,7 @@ from typing import Any
 import keras
 
 from mtl_keras.layers.copies import Units, copy_of
-from mtl_keras.models.blocks import (
-    assemble,
-    check,
-    heads,
-    inputs_of,
-    names_for,
-    parallel,
-    towers,
-)
+from mtl_keras.models.blocks import assemble, check, heads, inputs_of, names_for, parallel, towers
 from mtl_keras.models.replay import call_like, replay
 from mtl_keras.naming import layer_name
 from mtl_keras.tasks import Task

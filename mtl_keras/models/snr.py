@@ -5,14 +5,7 @@ from typing import Any
 
 from mtl_keras import checks, layers
 from mtl_keras.layers.copies import Units, blocks_of
-from mtl_keras.models.blocks import (
-    assemble,
-    check,
-    heads,
-    names_for,
-    parallel,
-    towers,
-)
+from mtl_keras.models.blocks import assemble, check, heads, names_for, parallel, towers
 from mtl_keras.tasks import Task
 from mtl_keras.training.model import MultiTaskModel
 from mtl_keras.types import Tensor

@@ -5,13 +5,7 @@ from typing import Any
 
 from mtl_keras import checks
 from mtl_keras.layers.copies import Units, blocks_of, make
-from mtl_keras.models.blocks import (
-    assemble,
-    check,
-    heads,
-    names_for,
-    towers,
-)
+from mtl_keras.models.blocks import assemble, check, heads, names_for, towers
 from mtl_keras.tasks import Task
 from mtl_keras.ties import Tie
 from mtl_keras.training.model import MultiTaskModel

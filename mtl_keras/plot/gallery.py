@@ -118,7 +118,7 @@ def write_gallery(folder: Path) -> None:
         sections.append(f"## {name}\n\n{exhibit.idea}\n\n![{name}]({name}.png)\n")
     _draw_routes(folder / "routes.png")
     sections.append(
-        "## routes\n\nThe paths that AND, OR and XOR take after training.\n\n![routes](routes.png)\n"
+        "## routes\n\nThe paths that AND, OR and XOR end up taking.\n\n![routes](routes.png)\n"
     )
     links = " · ".join(f"[{name}](#{name})" for name in [*EXHIBITS, "routes"])
     introduction = (

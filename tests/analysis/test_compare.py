@@ -9,12 +9,7 @@ from mtl_keras import Task
 from mtl_keras.analysis.comparison import BASELINE, Comparison
 from mtl_keras.analysis.runs import Run, Runner
 from mtl_keras.analysis.splitting import make_splits
-from tests.helpers import (
-    QUICK,
-    close,
-    data_for,
-    same_weights,
-)
+from tests.helpers import QUICK, close, data_for, same_weights
 from tests.tables.frames import TASKS, make_frame
 
 SCORED = [Task.multiclass("topic", 3), Task.regression("price")]

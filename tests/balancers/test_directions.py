@@ -9,10 +9,7 @@ import numpy as np
 import pytest
 
 from mtl_keras import balancers
-from tests.helpers import (
-    array,
-    step_with_gradients,
-)
+from tests.helpers import array, step_with_gradients
 
 CASES = json.loads(Path(__file__).with_name("directions.json").read_text())
 METHODS = {

@@ -8,13 +8,7 @@ import pytest
 
 import mtl_keras as mtl
 from tests.contracts.zoo import FUNNELS, OPTIONS, build
-from tests.helpers import (
-    BALANCERS,
-    GRADIENT_BALANCERS,
-    QUICK,
-    array,
-    only_tensorflow,
-)
+from tests.helpers import BALANCERS, GRADIENT_BALANCERS, QUICK, array, only_tensorflow
 
 every_variant = pytest.mark.parametrize("variant", OPTIONS)
 SHARES_NOTHING = ("single_task", "soft_sharing", "linear")

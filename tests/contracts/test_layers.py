@@ -6,11 +6,7 @@ import pytest
 from keras import layers, ops
 
 import mtl_keras as mtl
-from tests.helpers import (
-    QUICK,
-    array,
-    close,
-)
+from tests.helpers import QUICK, array, close
 
 L = mtl.layers
 USES = {

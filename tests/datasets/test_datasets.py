@@ -12,9 +12,7 @@ import sklearn.neighbors
 
 import mtl_keras as mtl
 from mtl_keras.datasets import census
-from tests.helpers import (
-    close,
-)
+from tests.helpers import close
 
 
 def write_census(folder):

@@ -10,13 +10,7 @@ from scipy.special import softmax
 
 import mtl_keras as mtl
 from mtl_keras.ties import tie_penalty
-from tests.helpers import (
-    QUICK,
-    array,
-    close,
-    head_weights,
-    raw,
-)
+from tests.helpers import QUICK, array, close, head_weights, raw
 
 
 def built(layer, inputs, weights):

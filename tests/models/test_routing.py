@@ -10,13 +10,7 @@ from keras import layers, ops
 import mtl_keras as mtl
 from mtl_keras import Task
 from mtl_keras.layers.routing.bank import BlockBank
-from tests.helpers import (
-    QUICK,
-    array,
-    close,
-    data_for,
-    same_weights,
-)
+from tests.helpers import QUICK, array, close, data_for, same_weights
 
 TASKS = [Task.binary("zeta"), Task.binary("alpha")]
 

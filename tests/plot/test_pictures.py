@@ -11,13 +11,7 @@ import mtl_keras as mtl
 from mtl_keras import Task
 from mtl_keras.__main__ import main
 from mtl_keras.plot.gallery import EXHIBITS
-from tests.helpers import (
-    ROOT,
-    close,
-    data_for,
-    mixed_tasks,
-    only_tensorflow,
-)
+from tests.helpers import ROOT, close, data_for, mixed_tasks, only_tensorflow
 
 pytestmark = only_tensorflow
 TASKS = mixed_tasks()

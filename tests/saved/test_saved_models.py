@@ -8,11 +8,7 @@ import pytest
 from keras import layers
 
 import mtl_keras as mtl
-from tests.helpers import (
-    BACKEND,
-    close,
-    in_new_process,
-)
+from tests.helpers import BACKEND, close, in_new_process
 from tests.saved.make import describe, inputs_for, write
 
 FILES = sorted(Path(__file__).parent.glob("format_*/*.keras"))

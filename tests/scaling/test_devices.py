@@ -5,12 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.helpers import (
-    BACKEND,
-    ROOT,
-    close,
-    in_new_process,
-)
+from tests.helpers import BACKEND, ROOT, close, in_new_process
 
 # The main paths through the step. The script takes any balancer's name too.
 SETTINGS = ["embedding", "grad_norm", "upgrad", "representation", "wpl"]

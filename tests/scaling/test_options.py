@@ -8,15 +8,7 @@ import numpy as np
 import pytest
 from keras import layers
 
-from tests.helpers import (
-    QUICK,
-    array,
-    close,
-    data_for,
-    mixed_tasks,
-    same_weights,
-    small_model,
-)
+from tests.helpers import QUICK, array, close, data_for, mixed_tasks, same_weights, small_model
 
 TASKS = mixed_tasks()
 # One for each path through the step. benchmarks/grid.py runs every balancer.

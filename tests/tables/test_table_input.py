@@ -6,11 +6,7 @@ import pandas as pd
 import pytest
 
 import mtl_keras as mtl
-from tests.helpers import (
-    QUICK,
-    close,
-    same_weights,
-)
+from tests.helpers import QUICK, close, same_weights
 from tests.tables.frames import TASKS, make_frame, table_model
 
 

@@ -8,13 +8,7 @@ import pytest
 
 import mtl_keras as mtl
 from mtl_keras import Task
-from tests.helpers import (
-    BACKEND,
-    array,
-    close,
-    data_for,
-    in_new_process,
-)
+from tests.helpers import BACKEND, array, close, data_for, in_new_process
 from tests.tables.frames import make_frame, table_model
 
 pytestmark = pytest.mark.skipif(BACKEND == "torch", reason="Keras exports from TensorFlow and JAX")

@@ -8,14 +8,7 @@ from keras import ops
 
 import mtl_keras as mtl
 from mtl_keras import Task
-from tests.helpers import (
-    QUICK,
-    close,
-    echo_model,
-    raw,
-    same_weights,
-    score,
-)
+from tests.helpers import QUICK, close, echo_model, raw, same_weights, score
 
 X = np.float32([[1, 0, 0], [0, 2, 0], [0, 0, 3], [1, 1, 0]])
 CLEAN = {"click": [1, 0, np.nan, 1], "pet": [2, np.nan, 0, 1], "price": [1.0, 2.0, np.nan, 4.0]}

@@ -8,16 +8,7 @@ from keras import ops
 
 import mtl_keras as mtl
 from mtl_keras import Task
-from tests.helpers import (
-    QUICK,
-    close,
-    data_for,
-    echo_model,
-    logit,
-    mixed_tasks,
-    score,
-    small_model,
-)
+from tests.helpers import QUICK, close, data_for, echo_model, logit, mixed_tasks, score, small_model
 
 
 def test_one_metric_object_never_pools_two_tasks():

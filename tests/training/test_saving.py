@@ -6,14 +6,7 @@ from keras import layers
 
 import mtl_keras as mtl
 from mtl_keras import Task, balancers
-from tests.helpers import (
-    QUICK,
-    close,
-    data_for,
-    mixed_tasks,
-    same_weights,
-    small_model,
-)
+from tests.helpers import QUICK, close, data_for, mixed_tasks, same_weights, small_model
 
 TASKS = mixed_tasks()
 SETTINGS = {

@@ -4,13 +4,7 @@ import keras
 import pytest
 
 import mtl_keras as mtl
-from tests.helpers import (
-    QUICK,
-    data_for,
-    head_weights,
-    raw,
-    small_model,
-)
+from tests.helpers import QUICK, data_for, head_weights, raw, small_model
 
 TASKS = [raw("zeta"), raw("alpha")]
 NAMES = ["trunk", "zeta", "alpha"]
