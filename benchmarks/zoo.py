@@ -62,7 +62,7 @@ def school(folder):
         features = StandardScaler().fit(x[train]).transform(x)
         scale = {"mean": y[train].mean(), "std": y[train].std()}
         tasks = [mtl.Task.regression(f"school_{s}", **scale) for s in range(139)]
-        model = mtl.models.linear(keras.Input((27,)), tasks)
+        model = mtl.models.linear(keras.Input((27,)), tasks, strength=3.0)
         # Each loss is a mean over its school, so these weights count every pupil once.
         sizes = np.bincount(owner[train])
         model.compile(keras.optimizers.Adam(0.01), loss_weights=list(sizes / sizes.mean()))

@@ -125,7 +125,8 @@ class Runner:
         )
         seconds = time.perf_counter() - start
         validation, test = (
-            score_tasks(model, *rows, batch_size=1024) for rows in (splits.validation, splits.test)
+            score_tasks(model, *rows, options["batch_size"])
+            for rows in (splits.validation, splits.test)
         )
         folds = splits.test_folds
         return Run(

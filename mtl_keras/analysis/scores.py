@@ -71,7 +71,12 @@ _METRICS: dict[str, dict[str, Any]] = {
 
 
 def report(
-    model: MultiTaskModel, x: Any, y: Any = None, *, by_class: bool = False, batch_size: int = 1024
+    model: MultiTaskModel,
+    x: Any,
+    y: Any = None,
+    *,
+    by_class: bool = False,
+    batch_size: int | None = None,
 ) -> pd.DataFrame:
     """Exact scores with a row for each task. Scores that do not apply to a task are NaN.
 
@@ -101,7 +106,7 @@ def report(
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="task"))
 
 
-def score_tasks(model: MultiTaskModel, x: Any, y: Any, batch_size: int) -> list[Scored]:
+def score_tasks(model: MultiTaskModel, x: Any, y: Any, batch_size: int | None) -> list[Scored]:
     if not isinstance(model, MultiTaskModel):
         raise ValueError(
             f"`model` must be an mtl.MultiTaskModel. Received: {type(model).__name__}."

@@ -11,7 +11,7 @@ from mtl_keras import checks
 from mtl_keras.saving import register
 from mtl_keras.tasks import Task, conditions
 from mtl_keras.ties import Tie
-from mtl_keras.training import probes
+from mtl_keras.training import pacing, probes
 from mtl_keras.training.chunks import is_chunked
 from mtl_keras.training.exporting import export
 from mtl_keras.training.graph import ancestors
@@ -81,13 +81,21 @@ class MultiTaskModel(Stored):
     def losses(self) -> list[Tensor]:
         return super().losses + [group.penalty() for group in self._structure.tied]
 
-    def predict(self, x: Any, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        steps: int | None = None,
+        callbacks: Any = None,
+    ) -> dict[str, np.ndarray]:
         """As `keras.Model.predict`. Returns probabilities, or values in the targets' units."""
+        if batch_size is None and steps is None and not callbacks:
+            batch_size = pacing.rows_to_predict(self)
+        options = (batch_size, verbose, steps, callbacks)
         if self._structure.table_readers and is_chunked(x):
             parts = [
-                self.predict(chunk, *args, **kwargs)
-                for chunk in (x() if callable(x) else x)
-                if len(chunk)
+                self.predict(chunk, *options) for chunk in (x() if callable(x) else x) if len(chunk)
             ]
             return {
                 name: np.concatenate([part[name] for part in parts])
@@ -97,7 +105,7 @@ class MultiTaskModel(Stored):
         if self._plan and self._plan.arguments["steps_per_execution"] == "auto":
             self.steps_per_execution = 1  # A callback may call this in the middle of `fit`.
         try:
-            predictions = super().predict(self._structure.read_inputs(x)[0], *args, **kwargs)
+            predictions = super().predict(self._structure.read_inputs(x)[0], *options)
         finally:
             self.steps_per_execution = running
         return {name: predictions[name] for name in self._structure.outputs}

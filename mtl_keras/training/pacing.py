@@ -1,5 +1,6 @@
-"""Chooses the fast settings that cannot change a result: steps a call, and XLA."""
+"""Chooses the fast settings that cannot change a result: steps a call, rows a batch, and XLA."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +10,7 @@ from mtl_keras.training.plan import Plan
 
 MOST_STEPS_A_CALL = 64
 _MOST_WEIGHTS_FOR_XLA = 200  # Beyond this, compiling takes minutes.
+_MOST_ENTRIES_A_BATCH = 2**20
 
 _BATCH_HOOKS = [
     f"on_{phase}batch_{moment}" for phase in ("", "train_", "test_") for moment in ("begin", "end")
@@ -26,6 +28,16 @@ def steps_per_call(callbacks: Iterable[keras.callbacks.Callback], *limits: int |
         for steps in range(1, MOST_STEPS_A_CALL + 1)
         if all(limit % steps == 0 for limit in limits if limit)
     )
+
+
+def rows_to_predict(model: keras.Model) -> int:
+    """The default batch for `predict`: Keras's 32, or more where rows are known to be small."""
+    layers = model._flatten_layers(include_self=False)
+    symbols = [s for layer in layers for node in layer._inbound_nodes for s in node.output_tensors]
+    if any(None in s.shape[1:] for s in symbols) or not all(map(_is_plain, layers)):
+        return 32
+    widest = max(math.prod(s.shape[1:]) for s in symbols)
+    return next((n for n in (4096, 1024, 256) if n * widest <= _MOST_ENTRIES_A_BATCH), 32)
 
 
 def suits_xla(plan: Plan, optimizer: keras.Optimizer) -> bool:
@@ -71,10 +83,18 @@ def _watches_batches(callback: keras.callbacks.Callback) -> bool:
     )
 
 
+def _is_known(part: Any) -> bool:
+    return getattr(part, "__module__", "").startswith(("keras.", "mtl_keras."))
+
+
+def _is_plain(layer: keras.Layer) -> bool:
+    """False for a layer that could hide large tensors, or mix the rows of a batch."""
+    return _is_known(layer) and not isinstance(layer, keras.layers.Lambda | keras.layers.RNN)
+
+
 def _compiles_well(part: Any) -> bool:
-    module = getattr(part, "__module__", "")
     return (
-        module.startswith(("keras.", "mtl_keras."))
-        and not any(word in module for word in _UNSUITED_TO_XLA)
+        _is_known(part)
+        and not any(word in part.__module__ for word in _UNSUITED_TO_XLA)
         and getattr(part, "supports_jit", True)
     )

@@ -10,6 +10,7 @@ from keras import layers
 
 import mtl_keras as mtl
 from mtl_keras import Task
+from mtl_keras.training import pacing
 from tests.helpers import (
     BACKEND,
     QUICK,
@@ -133,3 +134,18 @@ def test_a_second_fit_does_not_trace_again():
     traced = len(calls)
     model.fit(*data_for(TASKS, seed=1), verbose=0)
     assert len(calls) - traced == (2 if BACKEND == "torch" else 0)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layer", "rows"),
+    [
+        ((8,), lambda: keras.layers.Dense(4), 4096),
+        ((8,), lambda: keras.Sequential([keras.layers.Dense(4000), keras.layers.Dense(4)]), 256),
+        ((64, 64, 3), keras.layers.GlobalMaxPooling2D, 32),
+        ((None, 3), keras.layers.GlobalMaxPooling1D, 32),
+        ((8,), lambda: keras.layers.Lambda(abs), 32),
+    ],
+)
+def test_predict_takes_large_batches_only_of_small_rows(shape, layer, rows):
+    model = mtl.models.shared_bottom(layer()(keras.Input(shape)), [mtl.Task.binary("a")])
+    assert pacing.rows_to_predict(model) == rows

@@ -1,10 +1,11 @@
 """Optimizers for tasks, and schedules."""
 
 import keras
+import numpy as np
 import pytest
 
 import mtl_keras as mtl
-from tests.helpers import QUICK, data_for, head_weights, raw, small_model
+from tests.helpers import BACKEND, QUICK, data_for, head_weights, raw, same_weights, small_model
 
 TASKS = [raw("zeta"), raw("alpha")]
 NAMES = ["trunk", "zeta", "alpha"]
@@ -73,3 +74,20 @@ def test_freezing_a_layer_takes_effect_at_the_next_fit():
 def test_bad_schedules_are_refused(make, message):
     with pytest.raises(ValueError, match=message):
         small_model(TASKS).compile(schedule=make())
+
+
+@pytest.mark.parametrize("cls", [keras.optimizers.Adam, keras.optimizers.AdamW])
+@pytest.mark.parametrize("xla", [False, True] if BACKEND == "tensorflow" else ["auto"])
+def test_adam_moves_tables_and_kernels_as_in_plain_keras(cls, xla):
+    ids = np.random.default_rng(0).integers(30, size=(32, 3))  # Some repeat, and some go unused.
+    y = {"zeta": np.float32(ids[:, :1] / 30), "alpha": np.float32(ids[:, 1:2] % 2)}
+    models = []
+    for kind in (mtl.MultiTaskModel, keras.Model):
+        keras.utils.set_random_seed(0)
+        x = keras.Input((3,), dtype="int32")
+        shared = keras.layers.Flatten()(keras.layers.Embedding(30, 2)(x))
+        models.append(kind(x, {name: keras.layers.Dense(1)(shared) for name in y}))
+        optimizer = cls(0.01, beta_1=0.8, epsilon=1e-3, weight_decay=0.1)
+        models[-1].compile(optimizer, dict.fromkeys(y, "mse"), jit_compile=xla)
+        models[-1].fit(ids, y, 8, epochs=2, shuffle=False, verbose=0)
+    same_weights(models[0].weights, models[1].weights, 1e-6)

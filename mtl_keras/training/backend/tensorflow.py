@@ -9,6 +9,7 @@ import keras
 import tensorflow as tf
 
 from mtl_keras import devices
+from mtl_keras.training.backend import tensorflow_adam
 from mtl_keras.types import Tensor
 
 
@@ -67,7 +68,8 @@ def apply(
         optimizer.apply(gradients, variables)
 
     if devices.replicas() == 1:
-        tf.cond(when, lambda: step(gradients), lambda: None)
+        with tensorflow_adam.in_place(optimizer):
+            tf.cond(when, lambda: step(gradients), lambda: None)
         return
 
     def step_everywhere(strategy: Any, gradients: Any, when: Any) -> None:
