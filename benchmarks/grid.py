@@ -2,7 +2,7 @@
 
     python -m benchmarks.grid [builders] [options] [recurrent] [kills]
 
-For several devices, pass every balancer's name to `python -m tests.scaling.devices_script`.
+For several devices, run `python -m tests.scaling.devices_script`.
 """
 
 import multiprocessing

@@ -1,6 +1,6 @@
 """Trains on one device and on two, and prints the largest difference for each setting.
 
-It runs in its own process, since devices are fixed when a backend starts.
+With no arguments, it takes every setting. It runs in its own process, since devices are fixed when a backend starts.
 """
 
 import contextlib
@@ -16,7 +16,8 @@ import numpy as np
 import tensorflow as tf
 
 import mtl_keras as mtl
-from tests.helpers import BACKEND, QUICK, array, data_for, mixed_tasks, small_model
+from mtl_keras.layers.routing.learners import LEARNERS
+from tests.helpers import BACKEND, BALANCERS, QUICK, array, data_for, mixed_tasks, small_model
 
 TASKS = mixed_tasks()
 SPECIAL = {
@@ -37,7 +38,7 @@ def train(setting, scope):
     y["zeta"][:8] = y["alpha"][3:14] = y["mu"][24:31] = np.nan
     keras.utils.set_random_seed(0)
     with scope:
-        if setting in ("wpl", "actor_critic"):
+        if setting in LEARNERS:
             model = mtl.models.routing(
                 keras.Input((6,)), TASKS, block_units=(6, 6), learner=setting
             )
@@ -59,7 +60,8 @@ if __name__ == "__main__":
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
     gaps = {}
-    for setting in sys.argv[1:]:
+    deterministic = [cls.__name__ for cls in BALANCERS if cls.__name__ not in ("RLW", "GradDrop")]
+    for setting in sys.argv[1:] or [*SPECIAL, "embedding", *deterministic, *LEARNERS]:
         one, two = train(setting, contextlib.nullcontext()), train(setting, two_devices().scope())
         gaps[setting] = float((np.abs(one - two) / np.maximum(np.abs(one), 1)).max())
     print(json.dumps(gaps))

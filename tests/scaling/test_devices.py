@@ -7,7 +7,7 @@ import pytest
 
 from tests.helpers import BACKEND, ROOT, close, in_new_process
 
-# The main paths through the step. The script takes any balancer's name too.
+# The main paths through the step. Run alone, the script takes every balancer.
 SETTINGS = ["embedding", "grad_norm", "upgrad", "representation", "wpl"]
 
 
