@@ -34,7 +34,8 @@ def torch_rechub_dense(workload):
 def rows():
     for tasks in (2, 10, 40):
         for method in ("MGDA", "PCGrad", "CAGrad", "UPGrad"):
-            peers = [torchjd] if method == "UPGrad" else [torchjd, libmtl]
+            # LibMTL has no UPGrad, and its released CAGrad works for exactly 3 tasks.
+            peers = [torchjd, libmtl] if method in ("MGDA", "PCGrad") else [torchjd]
             yield f"A {method}, {tasks} tasks", Workload("mlp", tasks, method), peers
     for tasks in (10, 40):
         yield (

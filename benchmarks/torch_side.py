@@ -111,14 +111,17 @@ def epoch_timer(workload, parameters, backward, sparse=()):
     optimizers += [torch.optim.SparseAdam(sparse)] if sparse else []
 
     def epoch():
-        start = time.perf_counter()
+        start, done = time.perf_counter(), 0
         for rows in torch.randperm(len(x[0])).split(workload.batch_size):
             for optimizer in optimizers:
                 optimizer.zero_grad()
             backward([part[rows] for part in x], labels[:, rows])
             for optimizer in optimizers:
                 optimizer.step()
-        return time.perf_counter() - start
+            done += 1  # noqa: SIM113
+            if time.perf_counter() - start > 4:  # LibMTL's solver can take seconds a step.
+                break
+        return (time.perf_counter() - start) * workload.steps / done
 
     return epoch
 

@@ -26,7 +26,7 @@ class Workload:
     @property
     def steps(self):
         is_light = self.network in ("mlp", "mmoe") and self.tasks < 40
-        return 128 if is_light and (self.tasks == 2 or not self.method) else 32
+        return (128 if self.tasks == 2 else 64) if is_light else 32
 
     def data(self):
         """Inputs as a list of arrays, and labels shaped (tasks, rows)."""

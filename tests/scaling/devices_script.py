@@ -1,6 +1,7 @@
 """Trains on one device and on two, and prints the largest difference for each setting.
 
-With no arguments, it takes every setting. It runs in its own process, since devices are fixed when a backend starts.
+With no arguments, it takes every setting. It runs in its own process, since devices are fixed
+when a backend starts.
 """
 
 import contextlib
