@@ -22,7 +22,7 @@ def ours(workload):
     names = [f"task_{t}" for t in range(workload.tasks)]
     is_digits = workload.network == "lenet"
     tasks = [mtl.Task.multiclass(n, 10) if is_digits else mtl.Task.binary(n) for n in names]
-    if workload.network == "routed":
+    if workload.network.startswith("routed"):
         x.append(np.arange(len(x[0]), dtype="int32") % workload.tasks)
     model = BUILDERS[workload.network](workload, tasks)
     balancer = workload.method and mtl.balancers.get(workload.method)
@@ -38,7 +38,9 @@ def cross_stitch(workload):
     tasks = [mtl.Task.binary(f"task_{t}") for t in range(workload.tasks)]
     owners = np.arange(len(x[0])) % workload.tasks
     y = {task.name: np.where(owners == t, labels[t], np.nan) for t, task in enumerate(tasks)}
-    model = mtl.models.cross_stitch(convolutions(), tasks, block_units=(128,) * 3, tower_units=())
+    model = mtl.models.cross_stitch(
+        features(workload), tasks, block_units=(128,) * 3, tower_units=()
+    )
     model.compile("adam")
     return epoch_timer(model, x, y, workload)
 
@@ -123,7 +125,9 @@ def lenet(workload, tasks):
     return mtl.models.shared_bottom(layers.Flatten()(x), tasks, bottom_units=50, tower_units=50)
 
 
-def convolutions():
+def features(workload):
+    if workload.network == "routed_alone":
+        return keras.Input((128,))
     x = keras.Input((28, 28, 1))
     for _ in range(4):
         x = layers.MaxPooling2D(padding="same")(
@@ -134,7 +138,8 @@ def convolutions():
 
 def routed(workload, tasks):
     task_ids = keras.Input((), dtype="int32")
-    return mtl.models.routing(convolutions(), tasks, task_ids, block_units=(128,) * 3)
+    return mtl.models.routing(features(workload), tasks, task_ids, block_units=(128,) * 3)
 
 
 BUILDERS = {builder.__name__: builder for builder in (mlp, mmoe, ids, lenet, routed)}
+BUILDERS["routed_alone"] = routed

@@ -57,6 +57,7 @@ def rows():
     yield "D LeNet", Workload("lenet"), [libmtl]
     yield "D LeNet, MGDA", Workload("lenet", method="MGDA"), [libmtl]
     yield "E routing, 20 tasks", Workload("routed", 20), [two_tasks, cross_stitch]
+    yield "E without convolutions", Workload("routed_alone", 20), [two_tasks, cross_stitch]
 
 
 def peak_megabytes():

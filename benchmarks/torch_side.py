@@ -118,7 +118,7 @@ def epoch_timer(workload, parameters, backward, sparse=()):
             backward([part[rows] for part in x], labels[:, rows])
             for optimizer in optimizers:
                 optimizer.step()
-            done += 1  # noqa: SIM113
+            done += 1
             if time.perf_counter() - start > 4:  # LibMTL's solver can take seconds a step.
                 break
         return (time.perf_counter() - start) * workload.steps / done

@@ -10,7 +10,7 @@ NUM_EXPERTS, EXPERT_UNITS, TOWER_UNITS = 8, (64, 32), 32
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    """`network` is "mlp" (A), "mmoe" (B), "ids" (C), "lenet" (D) or "routed" (E)."""
+    """`network` names a builder in keras_side.py. docs/performance.md describes each."""
 
     network: str
     tasks: int = 2
@@ -31,7 +31,7 @@ class Workload:
     def data(self):
         """Inputs as a list of arrays, and labels shaped (tasks, rows)."""
         rng, rows = np.random.default_rng(0), self.steps * self.batch_size
-        shapes = {"mlp": (256,), "mmoe": (499,), "ids": (NUMBER_COLUMNS,)}
+        shapes = {"mlp": (256,), "mmoe": (499,), "ids": (NUMBER_COLUMNS,), "routed_alone": (128,)}
         x = [rng.standard_normal((rows, *shapes.get(self.network, (28, 28, 1))), "float32")]
         if self.network == "ids":
             x.append(
