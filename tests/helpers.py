@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -48,7 +49,8 @@ def same_weights(a, b, tolerance=1e-5):
 
 
 def name_of(thing):
-    return getattr(thing, "__name__", str(thing))
+    """The same in every process, as parallel test runs need."""
+    return re.sub(r" at 0x\w+", "", getattr(thing, "__name__", str(thing)))
 
 
 def raw(name, units=1, **options):
