@@ -16,9 +16,15 @@ NAMES = ["watch time", "点击", "a/b", "x<y"]
 RUNTIMES = {
     "tf_saved_model": """
 import tensorflow as tf
-served = tf.saved_model.load(path).signatures["serving_default"]
+loaded = tf.saved_model.load(path)
+served = loaded.signatures["serving_default"]
 specs = served.structured_input_signature[1]
-found = served(**{name: tf.constant(v, specs[name].dtype) for name, v in x.items()})
+respelled = {"城市": "task_29188eac"}
+x = {name: tf.constant(v, specs[respelled.get(name, name)].dtype) for name, v in x.items()}
+found = served(**{respelled.get(name, name): v for name, v in x.items()})
+if "城市" in x:
+    for name, values in loaded.serve(x).items():
+        np.testing.assert_array_equal(values, found[name])
 """,
     "onnx": """
 import onnxruntime
