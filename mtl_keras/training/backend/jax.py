@@ -20,8 +20,8 @@ _STATE = (
 
 
 class _Pullback:
-    def __init__(self, vjp: Callable[..., Any], outputs: list[Tensor]) -> None:
-        self._vjp, self._outputs = vjp, outputs
+    def __init__(self, vjp: Callable[..., Any], outputs: list[Tensor], unroll: bool) -> None:
+        self._vjp, self._outputs, self._unroll = vjp, outputs, unroll
 
     def __call__(self, cotangents: Sequence[Any], wanted: Sequence[int]) -> list[Tensor | None]:
         (gradients,) = self._vjp(self._filled(cotangents))
@@ -29,7 +29,11 @@ class _Pullback:
 
     def each(self, cotangents: Sequence[Sequence[Any]], wanted: Sequence[int]) -> list[Tensor]:
         stacked = [jnp.stack(seeds) for seeds in zip(*map(self._filled, cotangents), strict=True)]
-        return jax.lax.map(lambda seeds: list(map(jnp.ravel, self(seeds, wanted))), stacked)
+
+        def one_task(_: None, seeds: list[Tensor]) -> tuple[None, list[Tensor]]:
+            return None, list(map(jnp.ravel, self(seeds, wanted)))
+
+        return jax.lax.scan(one_task, None, stacked, unroll=self._unroll)[1]
 
     def _filled(self, cotangents: Sequence[Any]) -> list[Tensor]:
         pairs = zip(self._outputs, cotangents, strict=True)
@@ -50,7 +54,9 @@ def differentiate(function: Callable[..., Any], sources: Sequence[Any]) -> tuple
     outputs, vjp, (extras, updates) = jax.vjp(pure, values, has_aux=True)
     for variable, value in zip(changed, updates, strict=True):
         variable.assign(value)
-    return outputs, extras, _Pullback(vjp, outputs)
+    # On a CPU, XLA runs convolutions many times slower inside a loop.
+    has_filters = any(isinstance(s, keras.Variable) and len(s.shape) > 2 for s in sources)
+    return outputs, extras, _Pullback(vjp, outputs, unroll=has_filters)
 
 
 def repeatable(seed: Any, step: Any) -> Any:
