@@ -27,7 +27,14 @@ architecture = importlib.import_module("LibMTL.architecture")
 weighting = importlib.import_module("LibMTL.weighting")
 
 
+def use_gpu_if_any():
+    """Called in the contender's own process: one that has touched CUDA cannot be forked."""
+    torch.set_default_device("cuda" if torch.cuda.is_available() else "cpu")
+    torch.backends.cuda.matmul.allow_tf32 = True  # As is JAX's default.
+
+
 def torchjd(workload):
+    use_gpu_if_any()
     trunk, heads = make_trunk(workload), [make_head(workload) for _ in range(workload.tasks)]
     options = {"c": 0.5} if workload.method == "CAGrad" else {}
     aggregator = getattr(aggregation, workload.method)(**options)
@@ -42,6 +49,7 @@ def torchjd(workload):
 
 
 def libmtl(workload):
+    use_gpu_if_any()
     names = [f"task_{t}" for t in range(workload.tasks)]
     method = getattr(weighting, workload.method or "EW")
     network = architecture.MMoE if workload.network == "mmoe" else architecture.HPS
@@ -60,7 +68,7 @@ def libmtl(workload):
         heads,
         workload.representation,
         False,
-        "cpu",
+        torch.get_default_device(),
         img_size=[499],
         num_experts=[NUM_EXPERTS],
     )
@@ -76,6 +84,7 @@ def libmtl(workload):
 
 
 def torch_rechub(workload):
+    use_gpu_if_any()
     rows = workload.table_rows // ID_COLUMNS
     features = [DenseFeature(f"number_{i}") for i in range(NUMBER_COLUMNS)]
     features += [SparseFeature(f"id_{i}", rows, EMBEDDING_WIDTH) for i in range(ID_COLUMNS)]
@@ -104,7 +113,7 @@ def torch_rechub(workload):
 def epoch_timer(workload, parameters, backward, sparse=()):
     torch.set_flush_denormal(True)  # As TensorFlow does; tiny gradients are otherwise very slow.
     x, labels = workload.data()
-    x, labels = [torch.from_numpy(part) for part in x], torch.from_numpy(labels)
+    x, labels = [torch.as_tensor(part) for part in x], torch.as_tensor(labels)
     if workload.network == "lenet":
         x = [x[0].permute(0, 3, 1, 2)]
     optimizers = [torch.optim.Adam(parameters, fused=True)]
@@ -121,6 +130,8 @@ def epoch_timer(workload, parameters, backward, sparse=()):
             done += 1
             if time.perf_counter() - start > 4:  # LibMTL's solver can take seconds a step.
                 break
+        if labels.is_cuda:
+            torch.cuda.synchronize()
         return (time.perf_counter() - start) * workload.steps / done
 
     return epoch

@@ -76,6 +76,12 @@ def data_for(tasks, rows=64, seed=0):
     return x, y
 
 
+def tf_dataset(arrays, batch_size):
+    return (
+        pytest.importorskip("tensorflow").data.Dataset.from_tensor_slices(arrays).batch(batch_size)
+    )
+
+
 def small_model(tasks, *between, seed=0):
     """A dense layer, then `between`, then the heads, with the same weights on every backend."""
     x = inputs = keras.Input((6,))
@@ -135,9 +141,10 @@ def step_with_gradients(jacobian, balancer, loss_weights=None, offset=0.0):
 
 def in_new_process(script, *arguments, backend=BACKEND, **environment):
     """Runs a script that prints JSON on its last line, and returns that."""
+    path = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
     result = subprocess.run(
         [sys.executable, "-c", script, *map(str, arguments)],
-        env={**os.environ, "KERAS_BACKEND": backend, "PYTHONPATH": str(ROOT), **environment},
+        env={**os.environ, "KERAS_BACKEND": backend, "PYTHONPATH": path, **environment},
         capture_output=True,
         text=True,
         check=False,

@@ -5,7 +5,6 @@ import math
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from keras import layers
 
 import mtl_keras as mtl
@@ -20,6 +19,7 @@ from tests.helpers import (
     same_weights,
     score,
     small_model,
+    tf_dataset,
 )
 
 TASKS = mixed_tasks()
@@ -39,7 +39,7 @@ class Batches(keras.utils.PyDataset):
 
 
 STREAMS = {
-    "tf.data": lambda x, y: tf.data.Dataset.from_tensor_slices((x, y)).batch(16),
+    "tf.data": lambda x, y: tf_dataset((x, y), 16),
     "PyDataset": Batches,
     "generator": lambda x, y: (Batches(x, y)[i] for i in range(len(Batches(x, y)))),
 }

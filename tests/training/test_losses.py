@@ -5,7 +5,6 @@ import math
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from keras import layers, ops
 
 import mtl_keras as mtl
@@ -22,6 +21,7 @@ from tests.helpers import (
     same_weights,
     score,
     small_model,
+    tf_dataset,
 )
 
 ZEROS = np.zeros((2, 1), "float32")
@@ -70,7 +70,7 @@ def test_class_weight_is_by_task(as_dataset):
     model = echo_model([Task.binary("click"), Task.binary("buy")])
     model.compile(keras.optimizers.SGD(0.0), **QUICK)
     data = (logit([0.8, 0.2]), {"click": np.float32([1, 0]), "buy": np.float32([1, 0])})
-    given = [tf.data.Dataset.from_tensor_slices(data).batch(2)] if as_dataset else data
+    given = [tf_dataset(data, 2)] if as_dataset else data
     logs = model.fit(*given, class_weight={"click": {0: 1, 1: 3}}, verbose=0).history
     close(logs["click_loss"] + logs["buy_loss"], [0.44629, 0.22314])
 
