@@ -12,6 +12,7 @@ import numpy as np
 from mtl_keras import checks
 from mtl_keras.training.chunks import batches_of, is_chunked
 from mtl_keras.training.labels import Packed
+from mtl_keras.training.runs import Runs
 
 Convert = Callable[[Any, Any, Any], tuple[Any, Packed]]
 """Maps a user's (x, y, sample_weight) to the model's inputs and a packed batch."""
@@ -33,7 +34,8 @@ class Feed:
         cutting: For a model that reads tables, the batch size and whether to shuffle chunks' rows.
 
     Attributes:
-        x: With `y`, what Keras is given. A stream has no `y`.
+        x: The inputs, with `y` the packed labels; or a stream of both.
+        runs: If set, Keras is given this in their place.
         error: What went wrong in a stream. Backends wrap such errors past recognition.
     """
 
@@ -43,6 +45,7 @@ class Feed:
         self.error: Exception | None = None
         self._convert = convert
         self.y: Any = None
+        self.runs: Runs | None = None
         in_chunks = bool(cutting) and is_chunked(x)
         self.is_stream = in_chunks or is_stream(x)
         if not self.is_stream:
@@ -70,6 +73,34 @@ class Feed:
         if _is_tf_data(self.x):
             return int(self.x.cardinality()) >= 0
         return not isinstance(self.x, Iterator)
+
+    @property
+    def for_keras(self) -> tuple[Any, Any]:
+        return (self.runs, None) if self.runs else (self.x, self.y)
+
+    def hold_in_runs(self, batch_size: int | None, steps: int | None, shuffle: Any = False) -> None:
+        arrays = (self.x, self.y)
+        if not self.is_stream and shuffle != "batch" and Runs.can_hold(arrays):
+            self.runs = Runs(arrays, batch_size, steps, shuffle)
+
+    def split(self, share: Any) -> tuple["Feed", "Feed"]:
+        """The first rows for training and the last `share` for validation, as in Keras."""
+        rows = len(self.y["labels"])
+        end = math.floor(rows * (1 - checks.number("validation_split", share, 0, 1)))
+        if not 0 < end < rows:
+            raise ValueError(
+                f"`validation_split`={share} leaves no training or no validation rows out of "
+                f"{rows}. Choose another share, or pass more rows."
+            )
+
+        def part(chosen: slice) -> Feed:
+            feed = copy.copy(self)
+            feed.x, feed.y = keras.tree.map_structure(
+                lambda a: None if a is None else a[chosen], (self.x, self.y)
+            )
+            return feed
+
+        return part(slice(end)), part(slice(end, None))
 
     def first_labels(self, enough: Callable[[Packed], bool], limit: int) -> list[Packed]:
         """Labels from the start, until `enough` says so. They are still trained on."""
@@ -124,22 +155,6 @@ class Feed:
             return batch[0], packed
 
         return dataset.map(tf.autograph.experimental.do_not_convert(convert)).prefetch(2)
-
-
-def split_off_validation(x: Any, y: Packed, share: Any) -> tuple[Any, Any]:
-    """The first rows for training and the last `share` for validation, as in Keras."""
-    rows = len(y["labels"])
-    end = math.floor(rows * (1 - checks.number("validation_split", share, 0, 1)))
-    if not 0 < end < rows:
-        raise ValueError(
-            f"`validation_split`={share} leaves no training or no validation rows out of {rows}. "
-            "Choose another share, or pass more rows."
-        )
-
-    def part(chosen: slice) -> Any:
-        return keras.tree.map_structure(lambda a: None if a is None else a[chosen], (x, y))
-
-    return part(slice(end)), part(slice(end, None))
 
 
 class _Converted(keras.utils.PyDataset):

@@ -12,7 +12,7 @@ from mtl_keras.balancers import Balancer
 from mtl_keras.schedules import Schedule
 from mtl_keras.training import pacing, step
 from mtl_keras.training.backend import backend
-from mtl_keras.training.feeds import Feed, count_rows, split_off_validation
+from mtl_keras.training.feeds import Feed, count_rows
 from mtl_keras.training.labels import LabelReader, Packed
 from mtl_keras.training.plan import Plan
 from mtl_keras.training.structure import Structure
@@ -150,34 +150,34 @@ class Fitting(backend.Trainer):
             feeds.append(
                 self._feed(val_x, val_y, weights, None, validation_batch_size or batch_size)
             )
-            validation_data = (feeds[1].x, feeds[1].y)
         elif validation_split:
             if feed.is_stream:
                 raise ValueError(
                     f"`validation_split` needs arrays, but `x` is a {type(x).__name__}. "
                     "Pass `validation_data`."
                 )
-            (feed.x, feed.y), validation_data = split_off_validation(
-                feed.x, feed.y, validation_split
-            )
-            if class_weight is not None:  # They are for training only.
-                plain = self._feed(x, y, sample_weight)
-                validation_data = split_off_validation(plain.x, plain.y, validation_split)[1]
+            # Class weights are for training only.
+            plain = feed if class_weight is None else self._feed(x, y, sample_weight)
+            feeds.append(plain.split(validation_split)[1])
+            feeds[0] = feed = feed.split(validation_split)[0]
         if not feed.is_stream:
             require_labels(plan, feed.y)
 
         limits = (steps_per_epoch, validation_steps)
+        if self._takes_runs:
+            feed.hold_in_runs(batch_size, steps_per_epoch, shuffle)
+            for held_out in feeds[1:]:
+                held_out.hold_in_runs(validation_batch_size or batch_size, validation_steps)
         with self._running(feeds, callbacks, verbose, limits) as running, self._scaled(feed):
             direct_monitors(plan, running)
             mend_backups(running)
             return super().fit(
-                feed.x,
-                feed.y,
+                *feed.for_keras,
                 batch_size=batch_size,
                 epochs=epochs,
                 verbose=verbose,
                 callbacks=[Supervisor(plan, feed.is_stream, not steps_per_epoch), *running],
-                validation_data=validation_data,
+                validation_data=feeds[1].for_keras if feeds[1:] else None,
                 shuffle=shuffle and (not feed.is_stream or isinstance(x, keras.utils.PyDataset)),
                 initial_epoch=initial_epoch,
                 steps_per_epoch=steps_per_epoch,
@@ -206,8 +206,10 @@ class Fitting(backend.Trainer):
             return run(x, y, callbacks=callbacks, **kwargs)
         self._ready("evaluate")
         feed = self._feed(x, y, sample_weight, batch_size=batch_size)
+        if self._takes_runs:
+            feed.hold_in_runs(batch_size, steps)
         with self._running([feed], callbacks, verbose, [steps]) as running:
-            return self._results(run(feed.x, feed.y, callbacks=running), return_dict)
+            return self._results(run(*feed.for_keras, callbacks=running), return_dict)
 
     def train_on_batch(
         self,
@@ -345,13 +347,18 @@ class Fitting(backend.Trainer):
         assert self._plan
         callbacks = keras.tree.flatten(getattr(callbacks, "callbacks", callbacks) or [])
         before = self.steps_per_execution
-        if self._plan.arguments["steps_per_execution"] == "auto" and self.runs_many_steps_a_call:
+        runs = [feed.runs for feed in feeds if feed.runs]
+        if self._plan.arguments["steps_per_execution"] == "auto":
             # With no known end, the bar would count whole calls as if they were full.
             countable = not verbose or limits[0] or feeds[0].has_known_length
-            if countable and not self.run_eagerly:
-                self.steps_per_execution = pacing.steps_per_call(callbacks, *limits)
-            else:
-                self.steps_per_execution = 1
+            can_loop = self._loops_well(has_streams=len(runs) < len(feeds))
+            most = (
+                pacing.MOST_STEPS_A_CALL if countable and can_loop and not self.run_eagerly else 1
+            )
+            most = min([most, *(held.most_steps for held in runs)])
+            self.steps_per_execution = pacing.steps_per_call(callbacks, most, limits)
+        for held in runs:
+            held.steps_a_run = self.steps_per_execution
         if verbose and not any(isinstance(c, keras.callbacks.ProgbarLogger) for c in callbacks):
             callbacks.append(pacing.ProgressBar())
         try:

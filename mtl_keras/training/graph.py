@@ -2,12 +2,11 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
 
-from mtl_keras.transaction import Transaction
 from mtl_keras.types import Tensor
 
 
@@ -28,6 +27,7 @@ class Step:
         training: A value fixed by an enclosing call such as `backbone(x, training=False)`.
         logits: If set, receives what goes into the layer's activation.
         notes: Set for a layer that learns from rewards; receives its record of the call.
+        is_plain_call: Whether the layer is given only its inputs: no options, and no mask.
     """
 
     operation: Any
@@ -37,6 +37,7 @@ class Step:
     outputs: list[Value] = dataclasses.field(default_factory=list)
     logits: Value | None = None
     notes: Value | None = None
+    is_plain_call: bool = False
 
     @property
     def weights(self) -> list[keras.Variable]:
@@ -78,6 +79,9 @@ class Graph:
         self._inline = inline
         self.inputs = [Value(symbol) for symbol in model.inputs]
         self._by_symbol = self._add(model, self.inputs, training=None)
+        for step in [] if self.has_masks else self.steps:
+            options = keras.tree.flatten(step.arguments.kwargs)
+            step.is_plain_call = len(step.arguments.args) == 1 and all(o is None for o in options)
 
     def value_of(self, symbol: keras.KerasTensor) -> Value:
         """Where a tensor of the outermost model is."""
@@ -126,27 +130,6 @@ class Graph:
                     self.steps.append(step)
                 values.update(zip(map(id, node.outputs), outputs, strict=True))
         return values
-
-
-def run(
-    steps: Iterable[Step],
-    values: dict[Value, Tensor],
-    training: bool,
-    read: Callable[[Step, Value], Tensor] | None = None,
-) -> list[Tensor]:
-    """Runs `steps`, adding their results to `values`. Returns the penalties that layers added."""
-    penalties = []
-    with Transaction() as scope:
-        for step in steps:
-            inputs = [read(step, value) if read else values[value] for value in step.inputs]
-            values.update(step.run(inputs, training))
-            if step.notes:
-                values[step.notes] = scope.notes.pop()
-            # A layer that is called again drops its earlier penalties from the scope.
-            penalties += [keras.ops.sum(keras.ops.cast(p, "float32")) for p in scope.losses]
-            scope.losses.clear()
-    scope.commit()
-    return penalties
 
 
 def origin(value: Value) -> Value:

@@ -1,6 +1,7 @@
 """Turns a loss, however it is spelled, into one that gives a value for each label."""
 
 import dataclasses
+from collections.abc import Hashable
 from typing import Any
 
 from keras import losses, ops
@@ -78,6 +79,14 @@ class TaskLoss:
         return dataclasses.replace(
             task, kind=kinds.get(self.activation or "", "regression"), units=units
         )
+
+    @property
+    def settings(self) -> Hashable:
+        """Equal for losses that compute the same, row by row. None if that is not known."""
+        if type(self.source) not in (*_ELEMENTWISE, *_CATEGORICAL):
+            return None
+        config = self.source.get_config() | {"name": None}
+        return (type(self.source), repr(config)) if config.get("axis", -1) == -1 else None
 
     def use_logits(self) -> None:
         config = {**self.source.get_config(), "from_logits": True}

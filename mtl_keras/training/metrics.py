@@ -39,6 +39,7 @@ class TaskMetric:
     Attributes:
         name: What follows the task's name in the logs.
         weighted: Whether sample and class weights count.
+        is_by_name: True if the user holds no object whose state they might read.
     """
 
     def __init__(self, task: Task, identifier: Any, weighted: bool, copy: bool) -> None:
@@ -53,7 +54,7 @@ class TaskMetric:
             # Some metrics make their state on first use, which is too late inside a JAX step.
             self.metric.update_state(*[ops.zeros((1, task.units))] * 2)
             self.metric.reset_state()
-        self.weighted = weighted
+        self.weighted, self.is_by_name = weighted, isinstance(identifier, str)
         self.name = identifier if isinstance(identifier, str) else _stable_name(self.metric)
         self._one_hot = task.kind == "multiclass" and _wants_one_hot(self.metric)
 
@@ -64,7 +65,7 @@ class TaskMetric:
 
     def update(self, outcome: Outcome) -> None:
         labels, predictions, mask = outcome.labels, outcome.predictions, outcome.mask
-        weights = mask * outcome.weights if self.weighted and outcome.weights is not None else mask
+        weights = outcome.counted(self.weighted)
         if self._one_hot:
             labels = ops.one_hot(labels, outcome.task.units)
         elif getattr(self.metric, "sparse_y_pred", False) and outcome.task.kind == "multiclass":

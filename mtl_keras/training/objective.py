@@ -1,4 +1,4 @@
-"""Each task's loss over its labelled entries."""
+"""What each task's loss is, and where in the graph it reads."""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -6,13 +6,10 @@ from typing import Any, NamedTuple
 
 from keras import ops
 
-from mtl_keras import devices
 from mtl_keras.balancers.batch import Outcome
 from mtl_keras.tasks import Task
 from mtl_keras.training.graph import Graph, Step, Value
-from mtl_keras.training.labels import Packed, labels_of, weights_of
 from mtl_keras.training.losses import TaskLoss
-from mtl_keras.training.masks import mask_of
 from mtl_keras.training.scales import TargetScale
 from mtl_keras.types import Tensor
 
@@ -83,7 +80,7 @@ class Objective:
         scales: Mapping[str, TargetScale],
         losses: Mapping[str, Any],
     ) -> None:
-        self._has_masks = graph.has_masks
+        self.has_masks = graph.has_masks
         self.terms: list[Term] = []
         for task in tasks:
             identifier = losses.get(task.name, task.loss)
@@ -126,57 +123,6 @@ class Objective:
             )
         return chain[1:]
 
-    def measure(
-        self,
-        term: Term,
-        read: Callable[[Value], Tensor],
-        packed: Packed,
-        reshape: Callable[[Task, Tensor], Tensor] | None = None,
-    ) -> tuple[Tensor, Measure]:
-        """Returns the sum to train on, which `reshape` may alter, and the plain measurements."""
-        task = term.task
-        padding = mask_of(read(term.output)) if self._has_masks else None
-        predictions = ops.cast(read(term.output), "float32")
-        if term.row_filter:
-            own = term.row_filter.operation.own_rows(read(term.row_filter.inputs[1]))
-            padding = own if padding is None else padding & align(own, padding, ops.all)
-        labels, mask = _clean(task, labels_of(packed, term.index), predictions, padding)
-        outputs = ops.cast(read(term.raw), "float32") if term.raw else predictions
-        targets, counted = labels, mask
-
-        if term.scale:
-            mean, std = term.scale.mean.value, term.scale.std.value
-            targets = (labels - mean) / std * mask
-            outputs = outputs if term.raw else (outputs - mean) / std
-        elif term.chain:
-            targets, counted, outputs = _entire_space(term, outputs, read, packed, padding)
-        elif task.kind == "multiclass" and len(labels.shape) == len(outputs.shape):
-            labels = ops.cast(ops.argmax(labels, axis=-1), "int32")
-        elif task.kind == "multiclass":
-            labels = ops.cast(labels, "int32")
-            targets = ops.one_hot(labels, task.units) if term.loss.wants_one_hot else labels
-
-        losses = ops.cast(term.loss(targets, outputs), "float32")
-        if len(losses.shape) == 0:
-            raise ValueError(
-                f"The loss of task {task.name!r} returns one number for the whole batch. Return "
-                "one for each row (average over axis=-1 only), so that labels can be missing."
-            )
-        counted = align(counted, losses, ops.min)
-        losses = ops.where(counted > 0, losses, 0.0)
-        counted = ops.broadcast_to(counted, ops.shape(losses))
-        weights = weights_of(packed, term.index)
-        factors = counted if weights is None else counted * align(weights, losses, ops.mean)
-        total, count = ops.sum(losses * factors), ops.sum(counted)
-        divisor = count
-        if term.loss.reduction == "mean_with_sample_weight":
-            divisor = ops.sum(factors)
-        elif term.loss.reduction == "sum":
-            divisor = ops.ones_like(count) / devices.replicas()
-        weights = None if weights is None else align(weights, mask, ops.mean)
-        measure = Measure(total, divisor, count, losses, labels, predictions, mask, weights)
-        return ops.sum(reshape(task, losses) * factors) if reshape else total, measure
-
 
 def align(values: Tensor, like: Tensor, reduce: Callable[..., Tensor]) -> Tensor:
     """Gives `values` the rank of `like`, by adding last axes or reducing them."""
@@ -185,37 +131,3 @@ def align(values: Tensor, like: Tensor, reduce: Callable[..., Tensor]) -> Tensor
     while len(values.shape) < len(like.shape):
         values = values[..., None]
     return values
-
-
-def _clean(
-    task: Task, labels: Tensor, predictions: Tensor, padding: Tensor | None
-) -> tuple[Tensor, Tensor]:
-    """Labels with 0 for the missing ones, since a NaN would poison the gradient, and a mask."""
-    if task.kind not in ("multiclass", "custom"):
-        labels = align(labels, predictions, ops.sum)
-    present = ops.logical_not(ops.isnan(ops.cast(labels, "float32")))
-    if padding is not None:
-        present = ops.logical_and(present, align(padding, labels, ops.all))
-    labels = ops.where(present, labels, ops.zeros_like(labels))
-    if task.kind == "multiclass" and len(labels.shape) == len(predictions.shape):
-        present = ops.all(present, axis=-1)
-    return labels, ops.cast(present, "float32")
-
-
-def _entire_space(
-    term: Term,
-    logits: Tensor,
-    read: Callable[[Value], Tensor],
-    packed: Packed,
-    padding: Tensor | None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Labels, mask and logits of "this and all that it is given happened"."""
-    labels = align(labels_of(packed, term.index), logits, ops.sum)
-    for link in term.chain:
-        assert link.raw
-        earlier = align(labels_of(packed, link.index), logits, ops.sum)
-        labels = ops.where(ops.equal(earlier, 0), 0.0, labels)
-        other = ops.cast(read(link.raw), "float32")
-        # The logit of sigmoid(a) sigmoid(b).
-        logits = -ops.logsumexp(ops.stack([-logits, -other, -logits - other]), axis=0)
-    return *_clean(term.task, labels, logits, padding), logits

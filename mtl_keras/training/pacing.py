@@ -1,7 +1,7 @@
 """Chooses the fast settings that cannot change a result: steps a call, rows a batch, and XLA."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
@@ -19,13 +19,15 @@ _BATCH_HOOKS = [
 _UNSUITED_TO_XLA = ("convolutional", "pooling", "rnn", "preprocessing", "lambda_layer", "ops.image")
 
 
-def steps_per_call(callbacks: Iterable[keras.callbacks.Callback], *limits: int | None) -> int:
-    """As many as possible, while each limit on the number of steps is met exactly."""
+def steps_per_call(
+    callbacks: Iterable[keras.callbacks.Callback], most: int, limits: Sequence[int | None]
+) -> int:
+    """Up to `most`, while each limit on the number of steps is met exactly."""
     if any(map(_watches_batches, callbacks)):
         return 1
     return max(
         steps
-        for steps in range(1, MOST_STEPS_A_CALL + 1)
+        for steps in range(1, most + 1)
         if all(limit % steps == 0 for limit in limits if limit)
     )
 

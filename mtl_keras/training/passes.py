@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import keras
@@ -12,12 +12,15 @@ from mtl_keras import devices
 from mtl_keras.tasks import Task
 from mtl_keras.training.backend import Cotangents, backend
 from mtl_keras.training.gradients import Gradients
-from mtl_keras.training.graph import Step, Value, run
+from mtl_keras.training.graph import Step, Value
 from mtl_keras.training.labels import Packed
 from mtl_keras.training.lookups import Lookup
 from mtl_keras.training.masks import mask_of, with_mask
+from mtl_keras.training.measuring import measure
 from mtl_keras.training.objective import Measure, Objective
+from mtl_keras.training.running import run
 from mtl_keras.training.sharing import Sharing, trainable
+from mtl_keras.training.stacks import Stacks
 from mtl_keras.types import Tensor
 
 
@@ -36,18 +39,17 @@ class Inputs:
     packed: Packed
     reshape: Callable[[Task, Tensor], Tensor] | None = None
 
-    def measure(self, read: Callable[[int, Value], Tensor]) -> tuple[Tensor, list[Measure]]:
-        measured = [
-            self.objective.measure(term, partial(read, term.index), self.packed, self.reshape)
-            for term in self.objective.terms
-        ]
-        return ops.stack([total for total, _ in measured]), [measure for _, measure in measured]
+    def measure(
+        self, read: Callable[[int, Value], Tensor], stacks: Stacks
+    ) -> tuple[Tensor, list[Measure]]:
+        return measure(self.objective, read, self.packed, self.reshape, stacks)
 
     def forward(self, training: bool) -> tuple[Tensor, list[Tensor], list[Measure], list[Any]]:
         """Runs the trunk and the heads. Returns totals, penalties, measures and notes."""
         values, steps = dict(self.values), self.sharing.trunk + self.sharing.heads
-        penalties = run(steps, values, training)
-        totals, measures = self.measure(lambda _, value: values[value])
+        stacks = Stacks()
+        penalties = run(steps, values, training, stacks)
+        totals, measures = self.measure(lambda _, value: values[value], stacks)
         return totals, penalties, measures, _notes(self.sharing, values)
 
 
@@ -104,7 +106,7 @@ class StagedPass:
             values = dict(self._inputs.values)
             for key, lookup in lookups.items():
                 values.update(lookup.outputs(sources[self._position[key]]))
-            penalties = run((s for s in sharing.trunk if s not in replaced), values, True)
+            penalties = run([s for s in sharing.trunk if s not in replaced], values, True, Stacks())
             extras = [values[v] for v in others], [mask_of(values[v]) for v in masked]
             return [values[value] for value in self._exits] + penalties, extras
 
@@ -127,8 +129,9 @@ class StagedPass:
             def read_for(step: Step, value: Value) -> Tensor:
                 return read(self._sharing.head_owner(step), value)
 
-            penalties = run(self._sharing.heads, values, True, read_for)
-            totals, measures = self._inputs.measure(read)
+            stacks = Stacks()
+            penalties = run(self._sharing.heads, values, True, stacks, read_for)
+            totals, measures = self._inputs.measure(read, stacks)
             return [totals, *penalties], (measures, _notes(self._sharing, values))
 
         sources = [*self._head_weights, *(trunk[value] for _, value in self._entries)]
@@ -159,6 +162,7 @@ class StagedPass:
         return [devices.all_concatenate(ops.cast(block, "float32"), axis=1) for block in rows]
 
     def add_head_gradients(self, gradients: Gradients, weights: Tensor) -> None:
+        weights = ops.unstack(weights)
         for variable, gradient in zip(self._head_weights, self._head_gradients, strict=True):
             owner = self._sharing.owner(variable)
             if gradient is not None and owner is not None:
@@ -169,6 +173,7 @@ class StagedPass:
     ) -> None:
         """One pass through the trunk, for the tasks' weighted sum."""
         if variables:
+            weights = ops.unstack(weights)
             weighted = {
                 (task, value): ops.cast(ops.cast(c, "float32") * weights[task], c.dtype)
                 for (task, value), c in self._arrivals.items()

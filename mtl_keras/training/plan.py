@@ -49,6 +49,7 @@ class Plan:
                 f"None of the outputs {self._listed} has a loss. Pass `loss=` to `compile`, or "
                 "`tasks=` to MultiTaskModel."
             )
+        self._shapes = [structure.outputs[name].shape for name in self.names]
         self._first_loss_weights = self.merge_loss_weights(
             arguments["loss_weights"], np.ones(len(self.names), "float32")
         )
@@ -62,6 +63,7 @@ class Plan:
         self.faults = Faults(self.names, structure.graph)
         self.scoreboard = Scoreboard(
             self.objective.tasks,
+            self._shapes,
             structure.tasks,
             arguments["metrics"],
             arguments["weighted_metrics"],
@@ -108,9 +110,8 @@ class Plan:
 
     def label_reader(self, class_weight: Any = None) -> LabelReader:
         structure = self.structure
-        shapes = [structure.outputs[name].shape for name in self.names]
         return LabelReader(
-            self.objective.tasks, shapes, structure.tasks, structure.other_tasks, class_weight
+            self.objective.tasks, self._shapes, structure.tasks, structure.other_tasks, class_weight
         )
 
     def saved_state(self, optimizer: keras.Optimizer) -> dict[str, Sequence[keras.Variable]]:

@@ -1,7 +1,7 @@
 """Everything that `fit` and `evaluate` log."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -10,29 +10,17 @@ from keras import ops
 from mtl_keras import checks
 from mtl_keras.balancers.batch import Outcome
 from mtl_keras.tasks import Task
+from mtl_keras.training.joint_metrics import JointMetric, kinship
+from mtl_keras.training.means import Means
 from mtl_keras.training.metrics import TaskMetric
-from mtl_keras.types import Tensor
-
-
-class _Means(keras.metrics.Metric):
-    """Several running means in one variable, so that many tasks cost one update."""
-
-    def __init__(self, size: int, name: str) -> None:
-        super().__init__(name=name, dtype="float32")
-        self.sums = self.add_variable((2, size), "zeros", name="sums")
-
-    def update_state(self, totals: Tensor, counts: Tensor) -> None:
-        self.sums.assign_add(ops.stack([totals, counts]))
-
-    def result(self) -> Tensor:
-        sums = ops.convert_to_tensor(self.sums)
-        return ops.divide_no_nan(sums[0], sums[1])
+from mtl_keras.types import Shape, Tensor
 
 
 class Scoreboard:
     """Averages losses over labelled entries, and holds each task's metrics.
 
     Args:
+        shapes: Those of the tasks' outputs.
         metrics: As given to `compile`; likewise `weighted_metrics`.
         listed: The model's tasks as declared; their default metrics apply.
         loss_weights: Returns the fixed weights with which `loss` is summed.
@@ -41,14 +29,15 @@ class Scoreboard:
     def __init__(
         self,
         tasks: Sequence[Task],
+        shapes: Sequence[Shape],
         listed: Sequence[Task],
         metrics: Any,
         weighted_metrics: Any,
         loss_weights: Callable[[], Tensor],
     ) -> None:
         self._names, self._loss_weights = [task.name for task in tasks], loss_weights
-        self._losses = _Means(len(tasks) + 1, "loss")
-        self._weights = _Means(len(tasks), "weights")
+        self._losses = Means(len(tasks) + 1, "loss")
+        self._weights = Means(len(tasks), "weights")
         names = [task.name for task in listed]
         plain = {task.name: task.metrics for task in listed} | _lists("metrics", metrics, names)
         weighted = _lists("weighted_metrics", weighted_metrics, names)
@@ -62,10 +51,22 @@ class Scoreboard:
                     used.add(id(identifier))
                     self._add(index, metric)
         self._check_keys()
+        groups: dict[Hashable, dict[str, int]] = defaultdict(dict)
+        for key, (index, metric) in self._metrics.items():
+            groups[kinship(tasks[index], shapes[index], metric) or key][key] = index
+        self._joint = [
+            JointMetric(self._metrics[min(keys)][1], keys)
+            for keys in groups.values()
+            if len(keys) > 1
+        ]
+        self._lone = {
+            key: self._metrics[key] for keys in groups.values() if len(keys) == 1 for key in keys
+        }
 
     @property
     def trackers(self) -> list[keras.metrics.Metric]:
-        return [self._losses, self._weights, *(m.metric for _, m in self._metrics.values())]
+        lone = (metric.metric for _, metric in self._lone.values())
+        return [self._losses, self._weights, *(joint.metric for joint in self._joint), *lone]
 
     @property
     def directions(self) -> dict[str, str | None]:
@@ -85,7 +86,9 @@ class Scoreboard:
         self._losses.update_state(
             ops.concatenate([totals, penalty * rows]), ops.concatenate([counts, rows])
         )
-        for index, metric in self._metrics.values():
+        for joint in self._joint:
+            joint.update(outcomes)
+        for index, metric in self._lone.values():
             metric.update(outcomes[index])
 
     def record_weights(self, weights: Tensor, active: Tensor) -> None:
@@ -97,8 +100,9 @@ class Scoreboard:
         counted = ops.where(loss_weights > 0, losses * loss_weights, 0.0)
         logs = {"loss": ops.sum(counted) + means[-1]}
         logs.update(zip((f"{n}_loss" for n in self._names), ops.unstack(losses), strict=True))
+        joint = {key: value for metric in self._joint for key, value in metric.results().items()}
         for key, (index, metric) in self._metrics.items():
-            result = metric.metric.result()
+            result = joint[key] if key in joint else metric.metric.result()
             if isinstance(result, Mapping):
                 logs.update({f"{self._names[index]}_{part}": v for part, v in result.items()})
             else:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from mtl_keras import devices
@@ -11,12 +12,13 @@ from mtl_keras.balancers import Batch
 from mtl_keras.ties import by_feature
 from mtl_keras.training.backend import backend
 from mtl_keras.training.gradients import Gradients
-from mtl_keras.training.graph import run
 from mtl_keras.training.labels import Packed
 from mtl_keras.training.lookups import find_lookups
 from mtl_keras.training.objective import Measure
 from mtl_keras.training.passes import Inputs, StagedPass, WholePass
 from mtl_keras.training.plan import Plan
+from mtl_keras.training.running import run
+from mtl_keras.training.stacks import Stacks
 from mtl_keras.transaction import Transaction
 from mtl_keras.types import Tensor
 
@@ -88,7 +90,7 @@ def start(
 ) -> tuple[Inputs, list[Tensor]]:
     """Runs the steps that need no differentiating. Also returns the penalties that they add."""
     values = dict(zip(plan.structure.graph.inputs, x, strict=True))
-    penalties = run(plan.sharing.fixed, values, training)
+    penalties = run(plan.sharing.fixed, values, training, Stacks())
     balancer = plan.balancing.of_losses
     reshape = balancer.example_losses if balancer and training else None
     return Inputs(plan.objective, plan.sharing, values, packed, reshape), penalties
@@ -154,12 +156,11 @@ def _add_weight_penalties(plan: Plan, gradients: Gradients, scale: Tensor) -> Te
 
 def _check_gradients(plan: Plan, gradients: Gradients) -> tuple[Tensor, Tensor]:
     """Whether all are finite, and for each task whether one of its own is not."""
-    sums = [ops.zeros(())] * (len(plan.names) + 1)
-    for weight in plan.weights:
-        owner = plan.sharing.owner(weight)
-        total = ops.cast(ops.sum(backend.stored_values(gradients.of(weight))), "float32")
-        sums[-1 if owner is None else owner] = sums[-1 if owner is None else owner] + total
-    finite = ops.isfinite(ops.stack(sums))
+    count = len(plan.names)
+    owners = [count if o is None else o for o in map(plan.sharing.owner, plan.weights)]
+    sums = [ops.sum(backend.stored_values(gradients.of(weight))) for weight in plan.weights]
+    totals = ops.stack([ops.zeros(()), *(ops.cast(total, "float32") for total in sums)])
+    finite = ops.isfinite(ops.segment_sum(totals, np.int32([count, *owners]), count + 1))
     return ops.all(finite), ~finite[:-1]
 
 

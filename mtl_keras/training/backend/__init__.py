@@ -10,6 +10,7 @@ Each file provides:
 - `read_only(function, variables)`: compiles a function that only reads these variables.
 - `dense(gradient)` and `stored_values(gradient)`, for sparse gradients.
 - `Trainer`: a `keras.Model` whose `fit` runs `_train_on` and whose `evaluate` runs `_test_on`.
+  `_takes_runs` says whether it accepts `Runs`, and `_loops_well` whether many steps a call pay.
 """
 
 import importlib

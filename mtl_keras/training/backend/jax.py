@@ -1,6 +1,8 @@
 """The JAX backend."""
 
 import contextlib
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import keras
 
+from mtl_keras.training.runs import Run
 from mtl_keras.transaction import Transaction
 from mtl_keras.types import Tensor
 
@@ -54,9 +57,13 @@ def differentiate(function: Callable[..., Any], sources: Sequence[Any]) -> tuple
     outputs, vjp, (extras, updates) = jax.vjp(pure, values, has_aux=True)
     for variable, value in zip(changed, updates, strict=True):
         variable.assign(value)
-    # On a CPU, XLA runs convolutions many times slower inside a loop.
+    return outputs, extras, _Pullback(vjp, outputs, unroll=_is_slow_in_loops(sources))
+
+
+def _is_slow_in_loops(sources: Sequence[Any]) -> bool:
+    """On a CPU, XLA runs convolutions many times slower inside a loop."""
     has_filters = any(isinstance(s, keras.Variable) and len(s.shape) > 2 for s in sources)
-    return outputs, extras, _Pullback(vjp, outputs, unroll=has_filters)
+    return has_filters and jax.default_backend() == "cpu"
 
 
 def repeatable(seed: Any, step: Any) -> Any:
@@ -98,7 +105,12 @@ def apply(
 class Trainer(keras.Model):
     """Runs the step as a pure function of the variables' values."""
 
-    runs_many_steps_a_call = False
+    @property
+    def _takes_runs(self) -> bool:
+        return keras.distribution.distribution() is None
+
+    def _loops_well(self, has_streams: bool) -> bool:
+        return self.jit_compile and not has_streams and not _is_slow_in_loops(self.weights)
 
     def _variable_scope(self) -> Any:
         return contextlib.nullcontext()
@@ -126,12 +138,36 @@ class Trainer(keras.Model):
             step(*data[:2])
             return self._logs(training), tuple([v.value for v in group] for group in groups)
 
-    def _make_function(self, *args: Any, **kwargs: Any) -> Callable[..., Any]:
-        function = super()._make_function(*args, **kwargs)
+    def _run_stacked(self, state: Any, stacked: Any, used: Tensor) -> tuple[Any, Any]:
+        training = len(state) == len(_STATE)
+        step = self.train_step if training else self.test_step
+
+        def advance(done: Tensor, state: Any) -> Any:
+            return step(state, jax.tree.map(lambda array: array[done], stacked))[1]
+
+        is_one = len(jax.tree.leaves(stacked)[0]) == 1
+        state = advance(0, state) if is_one else jax.lax.fori_loop(0, used, advance, state)
+        return self._pure_step(lambda: None, state, (), training)
+
+    def _make_function(self, step: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        steps = self.steps_per_execution
+        if self._plan and self._plan.arguments["steps_per_execution"] == "auto":
+            self.steps_per_execution = 1  # Only `Runs` then hold several steps.
+        by_keras = super()._make_function(step, *args, **kwargs)
+        self.steps_per_execution: int = steps
+        # A new function each time: JAX would reuse the trace of an equal bound method.
+        run_stacked, run_rest = functools.partial(self._run_stacked), functools.partial(step)
+        if self.jit_compile and not self.run_eagerly:
+            run_stacked, run_rest = (jax.jit(f, donate_argnums=0) for f in (run_stacked, run_rest))
 
         def keeping_state(state: Any, iterator: Any) -> Any:
             try:
-                return function(state, iterator)
+                given = next(iterator)
+                if not isinstance(given, Run):
+                    return by_keras(state, itertools.chain([given], iterator))
+                if given.stacked:
+                    logs, state = run_stacked(state, given.stacked, given.used)
+                return run_rest(state, given.rest) if given.rest else (logs, state)
             except Exception:
                 # Keras has emptied the variables by now, and would leave the model without weights.
                 names = _STATE if len(state) == 4 else (*_STATE[:2], _STATE[3])

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from mtl_keras import devices
 from mtl_keras.training.backend import tensorflow_adam
+from mtl_keras.training.runs import Run
 from mtl_keras.types import Tensor
 
 
@@ -89,7 +90,15 @@ def apply(
 class Trainer(keras.Model):
     """Runs many steps in one call, and computes the logs only after the last."""
 
-    runs_many_steps_a_call = True
+    @property
+    def _takes_runs(self) -> bool:
+        return (
+            not tf.distribute.has_strategy()
+            and self.distribute_strategy is tf.distribute.get_strategy()
+        )
+
+    def _loops_well(self, has_streams: bool) -> bool:
+        return True
 
     def _variable_scope(self) -> Any:
         strategy = self.distribute_strategy
@@ -149,14 +158,36 @@ class Trainer(keras.Model):
             )
             return done, self._logs(training)
 
+        @functools.partial(traced, xla=xla)
+        def run_stacked(stacked: Any, used: Tensor) -> None:
+            def advance(done: Tensor) -> list[Tensor]:
+                step(*tf.nest.map_structure(lambda array: tf.gather(array, done), stacked))
+                return [done + 1]
+
+            tf.while_loop(lambda done: done < used, advance, [0], parallel_iterations=1)
+
+        # One short batch an epoch is not worth compiling for, unless the user asks.
+        run_rest = traced(step, self.jit_compile)
+        logs_now = traced(lambda: self._logs(training))
         constant = functools.cache(tf.constant)
 
         def execute(iterator: Any) -> dict[str, Tensor]:
-            if not isinstance(iterator, tf.data.Iterator | tf.distribute.DistributedIterator):
-                return run_one(next(iterator))
-            done, logs = run_many(iterator, constant(self.steps_per_execution))
-            if not done.numpy():
-                raise StopIteration
-            return logs
+            if isinstance(iterator, tf.data.Iterator | tf.distribute.DistributedIterator):
+                done, logs = run_many(iterator, constant(self.steps_per_execution))
+                if not done.numpy():
+                    raise StopIteration
+                return logs
+            given = next(iterator)
+            if not isinstance(given, Run):
+                return run_one(given)
+            if given.stacked:
+                run_stacked(_tensors(given.stacked), constant(int(given.used)))
+            if given.rest:
+                run_rest(*_tensors(given.rest))
+            return logs_now()
 
         return execute
+
+
+def _tensors(arrays: Any) -> Any:
+    return tf.nest.map_structure(tf.convert_to_tensor, arrays)

@@ -16,7 +16,7 @@ def in_place(optimizer: keras.Optimizer) -> Iterator[None]:
     if type(optimizer) not in (keras.optimizers.Adam, keras.optimizers.AdamW) or optimizer.amsgrad:
         yield
         return
-    vars(optimizer)["update_step"] = functools.partial(_update_step, optimizer)
+    vars(optimizer)["update_step"] = functools.partial(_update_step, optimizer, {})
     try:
         yield
     finally:
@@ -24,27 +24,21 @@ def in_place(optimizer: keras.Optimizer) -> Iterator[None]:
 
 
 def _update_step(
-    adam: keras.Optimizer, gradient: Tensor, variable: tf.Variable, rate: Tensor
+    adam: keras.Optimizer,
+    scalars: dict[tf.DType, dict[str, Tensor]],
+    gradient: Tensor,
+    variable: tf.Variable,
+    rate: Tensor,
 ) -> None:
     index = adam._get_variable_index(variable)
     mean, square = adam._momentums[index].value, adam._velocities[index].value
-    rate, step, beta_1, beta_2, epsilon = (
-        tf.cast(value, variable.dtype)
-        for value in (rate, adam.iterations + 1, adam.beta_1, adam.beta_2, adam.epsilon)
-    )
+    if variable.dtype not in scalars:  # They are the same for every weight of the step.
+        scalars[variable.dtype] = _scalars(adam, rate, variable.dtype)
+    known = scalars[variable.dtype]
     gradient = tf.cast(gradient, variable.dtype)
     if not isinstance(gradient, tf.IndexedSlices):
         tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle,
-            m=mean.handle,
-            v=square.handle,
-            beta1_power=beta_1**step,
-            beta2_power=beta_2**step,
-            lr=rate,
-            beta1=beta_1,
-            beta2=beta_2,
-            epsilon=epsilon,
-            grad=gradient,
+            var=variable.handle, m=mean.handle, v=square.handle, grad=gradient, **known
         )
         return
     # A table's gradient is never made dense: decay every row, then add to those in use.
@@ -54,5 +48,12 @@ def _update_step(
     ):
         moment.assign(moment * beta)
         moment.scatter_add(tf.IndexedSlices(values * (1 - beta), gradient.indices))
-    rate *= tf.sqrt(1 - beta_2**step) / (1 - beta_1**step)
-    variable.assign_sub(mean * rate / (tf.sqrt(square) + epsilon))
+    rate = known["lr"] * tf.sqrt(1 - known["beta2_power"]) / (1 - known["beta1_power"])
+    variable.assign_sub(mean * rate / (tf.sqrt(square) + known["epsilon"]))
+
+
+def _scalars(adam: keras.Optimizer, rate: Tensor, dtype: tf.DType) -> dict[str, Tensor]:
+    given = {"lr": rate, "beta1": adam.beta_1, "beta2": adam.beta_2, "epsilon": adam.epsilon}
+    cast = {name: tf.cast(value, dtype) for name, value in given.items()}
+    step = tf.cast(adam.iterations + 1, dtype)
+    return cast | {f"{beta}_power": cast[beta] ** step for beta in ("beta1", "beta2")}

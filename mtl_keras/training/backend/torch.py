@@ -77,7 +77,10 @@ stored_values = dense
 
 
 class Trainer(keras.Model):
-    runs_many_steps_a_call = False
+    _takes_runs = False
+
+    def _loops_well(self, has_streams: bool) -> bool:
+        return False
 
     def _variable_scope(self) -> Any:
         if torch.distributed.is_initialized():

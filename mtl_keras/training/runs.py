@@ -1,0 +1,95 @@
+"""Feeds arrays to the step many batches at a time, so that the loop over them can be compiled."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+# `fit` takes any subclass of this, but it has no public name.
+from keras.src.trainers.data_adapters.data_adapter import DataAdapter
+
+from mtl_keras import checks
+
+_MOST_BYTES_A_RUN = 2**24
+
+
+class Run(NamedTuple):
+    """What one call trains on.
+
+    Attributes:
+        stacked: Whole batches along a first axis, or None. The axis is equally long in every
+            run, so that one compiled loop serves them all.
+        used: How many of those batches count; the others are filler.
+        rest: The epoch's short last batch, or None.
+    """
+
+    stacked: Any
+    used: Any
+    rest: Any
+
+
+class Runs(DataAdapter):
+    """Keras's batches of NumPy arrays, in runs of `steps_a_run`.
+
+    Args:
+        steps: As for `fit`, it sets the batch size if none is given.
+    """
+
+    def __init__(
+        self, arrays: Any, batch_size: int | None, steps: int | None, shuffle: bool
+    ) -> None:
+        self._arrays, self._shuffle = arrays, shuffle
+        self._rows = len(keras.tree.flatten(arrays)[0])
+        default = math.ceil(self._rows / steps) if steps else 32
+        self._size = checks.whole_number("batch_size", batch_size or default)
+        self.steps_a_run = 1
+
+    @staticmethod
+    def can_hold(arrays: Any) -> bool:
+        """Anything else is left to Keras, to read or to refuse."""
+        leaves = keras.tree.flatten(arrays)
+        return (
+            all(type(a) in (np.ndarray, np.memmap) and a.dtype.kind in "biuf" for a in leaves)
+            and all(array.ndim > 0 for array in leaves)
+            and len({len(array) for array in leaves}) == 1
+            and len(leaves[0]) > 0
+        )
+
+    @property
+    def num_batches(self) -> int:
+        return math.ceil(self._rows / self._size)
+
+    @property
+    def most_steps(self) -> int:
+        """As many batches as it costs little memory to hold."""
+        entries = sum(array[0].size for array in keras.tree.flatten(self._arrays))
+        return max(_MOST_BYTES_A_RUN // max(4 * entries * self._size, 1), 1)
+
+    def __iter__(self) -> Iterator[Run]:
+        order = np.random.permutation(self._rows) if self._shuffle else np.arange(self._rows)
+        size, steps = self._size, self.steps_a_run
+        for start in range(0, self._rows, steps * size):
+            rows = order[start : start + steps * size]
+            used = len(rows) // size
+            whole, rest = rows[: used * size], rows[used * size :]
+            filled = np.pad(whole, (0, (steps - used) * size)).reshape(steps, size)
+            yield Run(
+                self._take(filled) if used else None,
+                np.int32(used),
+                self._take(rest) if len(rest) else None,
+            )
+
+    def get_tf_dataset(self) -> "Runs":
+        return self
+
+    def get_jax_iterator(self, super_batch: int | None = None) -> Iterator[Run]:
+        return iter(self)
+
+    def _take(self, rows: np.ndarray) -> Any:
+        def take(array: np.ndarray) -> np.ndarray:
+            dtype = keras.config.floatx() if array.dtype.kind == "f" else array.dtype
+            return np.asarray(array[rows], dtype)
+
+        return keras.tree.map_structure(take, self._arrays)

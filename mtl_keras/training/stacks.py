@@ -1,0 +1,29 @@
+"""Moves between like tensors and their stack, so that one operation can serve them all."""
+
+from collections.abc import Sequence
+
+from keras import ops
+
+from mtl_keras.types import Tensor
+
+
+class Stacks:
+    """Remembers what it split, so that joining the same parts again costs nothing."""
+
+    def __init__(self) -> None:
+        # The parts are kept too, or their ids could be reused.
+        self._known: dict[tuple[int, ...], tuple[Tensor, Sequence[Tensor]]] = {}
+
+    def split(self, stacked: Tensor, count: int) -> list[Tensor]:
+        parts = list(ops.unstack(stacked, count))
+        self._known[tuple(map(id, parts))] = stacked, parts
+        return parts
+
+    def join(self, parts: Sequence[Tensor]) -> Tensor:
+        known = self._known.get(tuple(map(id, parts)))
+        return known[0] if known else ops.stack(list(parts))
+
+
+def is_fixed(shape: Sequence[int | None]) -> bool:
+    """Whether only the number of rows is unknown, so that equal shapes can be stacked."""
+    return None not in tuple(shape)[1:]
