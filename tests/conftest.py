@@ -1,3 +1,8 @@
+import os
+
+# On a GPU, products are otherwise right to three digits only.
+os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
+
 import keras
 import pytest
 

@@ -6,7 +6,7 @@ names, in the precision of their arguments. It holds within `with enabled():`.
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -18,8 +18,15 @@ if keras.backend.backend() == "jax":
     import jax
 
     xp: Any = jax.numpy
-    enabled: Callable[[], Any] = functools.partial(jax.enable_x64, True)
     compiled: Callable[[Any], Any] = jax.jit
+
+    @contextlib.contextmanager
+    def _precisely() -> Iterator[None]:
+        # A GPU would otherwise round the factors of a float32 product to 10 bits.
+        with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+            yield
+
+    enabled: Callable[[], Any] = _precisely
 
     def cast(values: Any, dtype: str = "float64") -> Tensor:
         return xp.asarray(values).astype(dtype)

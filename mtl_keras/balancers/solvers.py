@@ -1,4 +1,4 @@
-"""Solvers with a fixed number of steps, so that they compile. All work in float64."""
+"""Solvers that compile into the step. All work in float64."""
 
 import keras
 from keras import ops
@@ -8,6 +8,7 @@ from mtl_keras.balancers.float64 import xp
 from mtl_keras.types import Tensor
 
 NEWTON_STEPS = 30
+_LEAST_BARRIER = 1e-20
 
 
 @float64.compiled
@@ -20,18 +21,22 @@ def nonnegative_minimum(matrix: Tensor, vector: Tensor) -> Tensor:
     b = vector / size
     identity = float64.identity(matrix.shape[0])
 
-    def improve(_: Tensor, point: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        x, slack = point
-        barrier = xp.maximum(0.2 * xp.mean(x * slack, axis=-1, keepdims=True), 1e-20)
+    def is_unsolved(x: Tensor, slack: Tensor, _: Tensor) -> Tensor:
+        return xp.max(xp.mean(x * slack, axis=-1)) > 2 * _LEAST_BARRIER
+
+    def improve(x: Tensor, slack: Tensor, centring: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        barrier = xp.maximum(centring * xp.mean(x * slack, axis=-1, keepdims=True), _LEAST_BARRIER)
         curvature = slack / x
         residual = b - xp.sum(matrix * x[..., None, :], axis=-1) + barrier / x
         dx = float64.solve(matrix + identity * curvature[..., None, :], residual)
         dslack = barrier / x - slack - curvature * dx
         step = step_inside(xp.maximum(-dx / x, -dslack / slack), 0.99)
-        return x + step * dx, slack + step * dslack
+        # After a long step the point is well centred, and the barrier can fall faster.
+        return x + step * dx, slack + step * dslack, xp.clip(1 - step, 0.01, 0.2)
 
     ones = xp.ones_like(b)
-    return size * ops.fori_loop(0, NEWTON_STEPS, improve, (ones, ones))[0]
+    start = (ones, ones, 0.2 * ones[..., :1])
+    return size * ops.while_loop(is_unsolved, improve, start, NEWTON_STEPS)[0]
 
 
 def step_inside(shrinkage: Tensor, share: float) -> Tensor:

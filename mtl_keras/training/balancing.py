@@ -135,7 +135,8 @@ class Balancing:
             weights = float64.cast(solved, "float32") * loss_factors
         final = weights * batch.loss_weights
         if exact and blocks:
-            rows = (ops.matmul(final[None, :], block) for block in blocks)
+            with float64.enabled():  # The terms may nearly cancel.
+                rows = [ops.matmul(final[None, :], block) for block in blocks]
             summed.add(shared, map(staged.as_gradient, shared, rows))
         else:
             staged.add_trunk_gradients(local, final, shared)

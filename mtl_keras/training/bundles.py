@@ -4,13 +4,13 @@ The layers keep their own weights. One wide product is about twice as fast as se
 ones, and there is one operation to trace and compile however many tasks there are.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import keras
 from keras import ops
 
-from mtl_keras.layers import Gate, Head, Mixture
+from mtl_keras.layers import Gate, Head
 from mtl_keras.training.stacks import Stacks
 from mtl_keras.types import Tensor
 
@@ -18,42 +18,31 @@ from mtl_keras.types import Tensor
 _MOST_UNITS = 128
 
 
-def kinship(layer: Any, inputs: Sequence[keras.KerasTensor]) -> Hashable:
+def kinship(layer: Any, x: keras.KerasTensor) -> Hashable:
     """Equal for calls that can run as one; None for a call that must run alone."""
     if type(layer) not in _SETTINGS or layer.activity_regularizer:
         return None
-    dtypes = {layer.dtype_policy.name, *(symbol.dtype for symbol in inputs)}
-    shapes = tuple(tuple(symbol.shape) for symbol in inputs)
-    if dtypes != {"float32"} or len(shapes[0]) != 2 or any(None in s[1:] for s in shapes):
+    if {layer.dtype_policy.name, x.dtype} != {"float32"} or x.sparse or x.ragged:
         return None
-    if any(symbol.sparse or symbol.ragged for symbol in inputs):
-        return None
-    settings = _SETTINGS[type(layer)](layer, shapes)
-    return settings and (type(layer), layer.trainable, shapes, settings)
+    settings = _SETTINGS[type(layer)](layer) if len(x.shape) == 2 and x.shape[1] else None
+    return settings and (type(layer), layer.trainable, x.shape[1], settings)
 
 
 def run_together(
-    layers: Sequence[Any], inputs: Sequence[Sequence[Tensor]], training: bool, stacks: Stacks
+    layers: Sequence[Any], inputs: Sequence[Tensor], training: bool, stacks: Stacks
 ) -> tuple[Tensor, Tensor]:
-    """The stacked outputs, and what went into the activation.
-
-    Args:
-        inputs: For each of a layer's inputs, every layer's tensor.
-    """
+    """The stacked outputs, and what went into the activation."""
     first = layers[0]
     if isinstance(first, keras.layers.Dense):
-        logits = _affine(layers, inputs[0], stacks)
+        logits = _affine(layers, inputs, stacks)
         outputs = first.activation(logits)
         if isinstance(first, Head) and first.rescale:
             outputs = _stacked(layers, "mean") + _stacked(layers, "std") * outputs
         return outputs, logits
     if isinstance(first, Gate):
-        logits = _affine(layers, inputs[0], stacks)
+        logits = _affine(layers, inputs, stacks)
         return ops.softmax(logits), logits
-    x = stacks.join(inputs[0])
-    if isinstance(first, Mixture):
-        experts = inputs[1][0][None] if _are_one(inputs[1]) else stacks.join(inputs[1])
-        return first.call([x, experts]), x
+    x = stacks.join(inputs)
     if isinstance(first, keras.layers.BatchNormalization):
         return _normalise(layers, x, training and first.trainable), x
     return first.call(x), x
@@ -62,7 +51,7 @@ def run_together(
 def _affine(layers: Sequence[Any], inputs: Sequence[Tensor], stacks: Stacks) -> Tensor:
     kernels = _values(layers, "kernel")
     has_bias = getattr(layers[0], "use_bias", False)
-    if not _are_one(inputs):
+    if any(x is not inputs[0] for x in inputs):
         products = ops.matmul(stacks.join(inputs), ops.stack(kernels))
         return products + _stacked(layers, "bias") if has_bias else products
     wide = ops.matmul(inputs[0], ops.concatenate(kernels, axis=1))
@@ -96,17 +85,13 @@ def _values(layers: Sequence[Any], name: str) -> list[Tensor]:
     return [getattr(layer, name).value for layer in layers]
 
 
-def _are_one(tensors: Sequence[Tensor]) -> bool:
-    return all(tensor is tensors[0] for tensor in tensors)
-
-
-def _activation(layer: Any, _: Any = None) -> Hashable:
+def _activation(layer: Any) -> Hashable:
     """Keras's own act on the last axis at most. A user's might mix rows."""
     is_stock = getattr(layer.activation, "__module__", "").startswith("keras.")
     return layer.activation if is_stock and not isinstance(layer.activation, keras.Layer) else None
 
 
-def _dense(layer: Any, _: Any) -> Hashable:
+def _dense(layer: Any) -> Hashable:
     if layer.lora_enabled or layer.units > _MOST_UNITS or getattr(layer, "return_standard", False):
         return None
     return _activation(layer) and (
@@ -117,19 +102,18 @@ def _dense(layer: Any, _: Any) -> Hashable:
     )
 
 
-def _normalisation(layer: Any, _: Any) -> Hashable:
+def _normalisation(layer: Any) -> Hashable:
     if layer.synchronized or layer.renorm or layer.axis not in (-1, 1):
         return None
     return layer.momentum, layer.epsilon, layer.scale, layer.center
 
 
 # For exactly these classes, the settings that must agree, or None if the layer runs alone.
-_SETTINGS: dict[type, Any] = {
+_SETTINGS: dict[type, Callable[[Any], Hashable]] = {
     keras.layers.Dense: _dense,
     Head: _dense,
     keras.layers.BatchNormalization: _normalisation,
     keras.layers.Activation: _activation,
-    keras.layers.ReLU: lambda layer, _: (layer.max_value, layer.negative_slope, layer.threshold),
-    Gate: lambda layer, _: layer.num_experts if layer.num_experts > 1 else None,
-    Mixture: lambda _, shapes: len(shapes[1]) == 3 or None,
+    keras.layers.ReLU: lambda layer: (layer.max_value, layer.negative_slope, layer.threshold),
+    Gate: lambda layer: layer.num_experts if layer.num_experts > 1 else None,
 }

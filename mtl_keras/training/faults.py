@@ -22,12 +22,20 @@ class Faults:
         size = 3 * len(names) + len(self._bounded) + 2
         self.counts = keras.Variable("zeros", (size,), "int32", trainable=False, name="faults")
 
-    def bad_ids(self, values: Mapping[Value, Tensor]) -> list[Tensor]:
-        """For each layer that looks up ids, whether one is out of range. XLA would clamp it."""
-        flags = []
+    def take_out_bad_ids(self, values: dict[Value, Tensor]) -> list[Tensor]:
+        """For each layer that looks up ids, whether one was out of range.
+
+        Those become 0, so that the step can end and skip the batch: left alone, TensorFlow would
+        raise without naming the layer, and XLA would clamp them.
+        """
+        flags, given = [], dict(values)
         for step in self._bounded:
-            ids = values.get(step.inputs[-1], ops.zeros((1,), "int32"))
-            flags.append(ops.logical_not(ops.all((ids >= 0) & (ids < _id_limit(step.operation)))))
+            source = step.inputs[-1]
+            ids = given.get(source, ops.zeros((1,), "int32"))
+            is_valid = (ids >= 0) & (ids < _id_limit(step.operation))
+            flags.append(ops.logical_not(ops.all(is_valid)))
+            if source in values:
+                values[source] = ops.where(is_valid, values[source], ops.zeros_like(ids))
         return flags
 
     def record(

@@ -27,7 +27,7 @@ class Step:
         training: A value fixed by an enclosing call such as `backbone(x, training=False)`.
         logits: If set, receives what goes into the layer's activation.
         notes: Set for a layer that learns from rewards; receives its record of the call.
-        is_plain_call: Whether the layer is given only its inputs: no options, and no mask.
+        is_plain_call: Whether the layer is given only one tensor: no options, and no mask.
     """
 
     operation: Any
@@ -81,7 +81,9 @@ class Graph:
         self._by_symbol = self._add(model, self.inputs, training=None)
         for step in [] if self.has_masks else self.steps:
             options = keras.tree.flatten(step.arguments.kwargs)
-            step.is_plain_call = len(step.arguments.args) == 1 and all(o is None for o in options)
+            step.is_plain_call = len(step.arguments.args) == len(step.inputs) == 1 and all(
+                o is None for o in options
+            )
 
     def value_of(self, symbol: keras.KerasTensor) -> Value:
         """Where a tensor of the outermost model is."""

@@ -35,7 +35,7 @@ class Inputs:
 
     objective: Objective
     sharing: Sharing
-    values: Mapping[Value, Tensor]
+    values: dict[Value, Tensor]
     packed: Packed
     reshape: Callable[[Task, Tensor], Tensor] | None = None
 
@@ -48,7 +48,7 @@ class Inputs:
         """Runs the trunk and the heads. Returns totals, penalties, measures and notes."""
         values, steps = dict(self.values), self.sharing.trunk + self.sharing.heads
         stacks = Stacks()
-        penalties = run(steps, values, training, stacks)
+        penalties = run(steps, self.sharing, values, training, stacks)
         totals, measures = self.measure(lambda _, value: values[value], stacks)
         return totals, penalties, measures, _notes(self.sharing, values)
 
@@ -106,7 +106,8 @@ class StagedPass:
             values = dict(self._inputs.values)
             for key, lookup in lookups.items():
                 values.update(lookup.outputs(sources[self._position[key]]))
-            penalties = run([s for s in sharing.trunk if s not in replaced], values, True, Stacks())
+            steps = [step for step in sharing.trunk if step not in replaced]
+            penalties = run(steps, sharing, values, True, Stacks())
             extras = [values[v] for v in others], [mask_of(values[v]) for v in masked]
             return [values[value] for value in self._exits] + penalties, extras
 
@@ -130,7 +131,7 @@ class StagedPass:
                 return read(self._sharing.head_owner(step), value)
 
             stacks = Stacks()
-            penalties = run(self._sharing.heads, values, True, stacks, read_for)
+            penalties = run(self._sharing.heads, self._sharing, values, True, stacks, read_for)
             totals, measures = self._inputs.measure(read, stacks)
             return [totals, *penalties], (measures, _notes(self._sharing, values))
 

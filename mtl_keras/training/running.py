@@ -7,6 +7,7 @@ from keras import ops
 
 from mtl_keras.training import bundles
 from mtl_keras.training.graph import Step, Value
+from mtl_keras.training.sharing import Sharing
 from mtl_keras.training.stacks import Stacks
 from mtl_keras.transaction import Transaction
 from mtl_keras.types import Tensor
@@ -14,6 +15,7 @@ from mtl_keras.types import Tensor
 
 def run(
     steps: Sequence[Step],
+    sharing: Sharing,
     values: dict[Value, Tensor],
     training: bool,
     stacks: Stacks,
@@ -23,6 +25,8 @@ def run(
     penalties = []
     with Transaction() as scope:
         for bundle in _bundled(steps, values):
+            # In the tasks' order, a stack can go on to the losses as it is.
+            bundle.sort(key=lambda step: sharing.head_owner(step) or 0)
             inputs = [[read(s, v) if read else values[v] for v in s.inputs] for s in bundle]
             if len(bundle) > 1:
                 values.update(_run_bundle(bundle, inputs, training, stacks))
@@ -46,7 +50,7 @@ def _bundled(steps: Sequence[Step], values: Mapping[Value, Tensor]) -> Iterator[
     keys: dict[Step, Hashable] = {}
     for step in steps:
         is_free = step.is_plain_call and all(calls[id(w)] < 2 for w in step.weights)
-        kinship = is_free and bundles.kinship(step.operation, [v.symbol for v in step.inputs])
+        kinship = is_free and bundles.kinship(step.operation, step.inputs[0].symbol)
         keys[step] = (kinship, step.training) if kinship else step
         waiting[keys[step]].append(step)
     for step in steps:
@@ -61,8 +65,8 @@ def _run_bundle(
     steps: Sequence[Step], inputs: Sequence[Sequence[Tensor]], training: bool, stacks: Stacks
 ) -> dict[Value, Tensor]:
     training = training if steps[0].training is None else steps[0].training
-    layers, by_position = [step.operation for step in steps], list(zip(*inputs, strict=True))
-    outputs, logits = bundles.run_together(layers, by_position, training, stacks)
+    layers = [step.operation for step in steps]
+    outputs, logits = bundles.run_together(layers, [x for (x,) in inputs], training, stacks)
     results = dict(
         zip((s.outputs[0] for s in steps), stacks.split(outputs, len(steps)), strict=True)
     )

@@ -38,6 +38,7 @@ def train_step(plan: Plan, optimizer: keras.Optimizer, x: Sequence[Tensor], pack
 
     with Transaction() as changes, backend.repeatable(plan.seed, plan.steps):
         inputs, fixed_penalties = start(plan, x, packed, training=True)
+        bad_ids = plan.faults.take_out_bad_ids(inputs.values)
         if balancing.needs_task_gradients:
             lookups = (
                 [] if balancing.needs_whole_tables else find_lookups(plan.sharing, inputs.values)
@@ -58,9 +59,7 @@ def train_step(plan: Plan, optimizer: keras.Optimizer, x: Sequence[Tensor], pack
 
     bad_losses = batch.active & ~ops.isfinite(batch.losses)
     too_low = batch.active & balancing.below_bounds(batch.losses)
-    bad_ids = [
-        devices.all_sum(ops.cast(f, "int32")) > 0 for f in plan.faults.bad_ids(inputs.values)
-    ]
+    bad_ids = [devices.all_sum(ops.cast(flag, "int32")) > 0 for flag in bad_ids]
     sound_batch = ~ops.any(ops.stack([ops.any(bad_losses | too_low), *bad_ids]))
     sound_gradients, blamed = _check_gradients(plan, gradients)
     sound = sound_batch & sound_gradients
@@ -90,7 +89,7 @@ def start(
 ) -> tuple[Inputs, list[Tensor]]:
     """Runs the steps that need no differentiating. Also returns the penalties that they add."""
     values = dict(zip(plan.structure.graph.inputs, x, strict=True))
-    penalties = run(plan.sharing.fixed, values, training, Stacks())
+    penalties = run(plan.sharing.fixed, plan.sharing, values, training, Stacks())
     balancer = plan.balancing.of_losses
     reshape = balancer.example_losses if balancer and training else None
     return Inputs(plan.objective, plan.sharing, values, packed, reshape), penalties
