@@ -51,13 +51,27 @@ def run_together(
 def _affine(layers: Sequence[Any], inputs: Sequence[Tensor], stacks: Stacks) -> Tensor:
     kernels = _values(layers, "kernel")
     has_bias = getattr(layers[0], "use_bias", False)
-    if any(x is not inputs[0] for x in inputs):
+    x = stacks.original(inputs[0])
+    if any(stacks.original(other) is not x for other in inputs):
         products = ops.matmul(stacks.join(inputs), ops.stack(kernels))
         return products + _stacked(layers, "bias") if has_bias else products
-    wide = ops.matmul(inputs[0], ops.concatenate(kernels, axis=1))
+    are_copies = any(other is not x for other in inputs)
+    wide = ops.matmul(ops.stop_gradient(x) if are_copies else x, ops.concatenate(kernels, axis=1))
     if has_bias:
         wide = ops.add(wide, ops.concatenate(_values(layers, "bias")))
-    return ops.transpose(ops.reshape(wide, (-1, len(layers), kernels[0].shape[1])), (1, 0, 2))
+    logits = ops.transpose(ops.reshape(wide, (-1, len(layers), kernels[0].shape[1])), (1, 0, 2))
+    return _reaching(logits, stacks.join(inputs), ops.stack(kernels)) if are_copies else logits
+
+
+@ops.custom_gradient
+def _reaching(logits: Tensor, copies: Tensor, kernels: Tensor) -> tuple[Tensor, Any]:
+    """`logits`, whose gradient also reaches each copy as if they had been computed from it."""
+
+    def gradient(*arguments: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor, None]:
+        upstream = arguments[0] if upstream is None else upstream  # PyTorch names it.
+        return upstream, ops.einsum("lru,liu->lri", upstream, kernels), None
+
+    return ops.copy(logits), gradient
 
 
 def _normalise(layers: Sequence[Any], x: Tensor, training: bool) -> Tensor:

@@ -130,7 +130,7 @@ class StagedPass:
             def read_for(step: Step, value: Value) -> Tensor:
                 return read(self._sharing.head_owner(step), value)
 
-            stacks = Stacks()
+            stacks = Stacks((copy, trunk[value]) for (_, value), copy in copies.items())
             penalties = run(self._sharing.heads, self._sharing, values, True, stacks, read_for)
             totals, measures = self._inputs.measure(read, stacks)
             return [totals, *penalties], (measures, _notes(self._sharing, values))

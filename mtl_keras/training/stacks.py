@@ -1,6 +1,6 @@
 """Moves between like tensors and their stack, so that one operation can serve them all."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from keras import ops
 
@@ -8,9 +8,14 @@ from mtl_keras.types import Tensor
 
 
 class Stacks:
-    """Remembers what it split, so that joining the same parts again costs nothing."""
+    """Remembers what it split, so that joining the same parts again costs nothing.
 
-    def __init__(self) -> None:
+    Args:
+        copies: Pairs of a tensor that is differentiated on its own, and the one that it equals.
+    """
+
+    def __init__(self, copies: Iterable[tuple[Tensor, Tensor]] = ()) -> None:
+        self._originals = {id(copy): original for copy, original in copies}
         # The parts are kept too, or their ids could be reused.
         self._known: dict[tuple[int, ...], tuple[Tensor, Sequence[Tensor]]] = {}
 
@@ -22,6 +27,9 @@ class Stacks:
     def join(self, parts: Sequence[Tensor]) -> Tensor:
         known = self._known.get(tuple(map(id, parts)))
         return known[0] if known else ops.stack(list(parts))
+
+    def original(self, tensor: Tensor) -> Tensor:
+        return self._originals.get(id(tensor), tensor)
 
 
 def is_fixed(shape: Sequence[int | None]) -> bool:
