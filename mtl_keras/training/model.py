@@ -15,6 +15,7 @@ from mtl_keras.training import pacing, probes
 from mtl_keras.training.chunks import is_chunked
 from mtl_keras.training.exporting import export
 from mtl_keras.training.graph import ancestors
+from mtl_keras.training.runs import Batches
 from mtl_keras.training.sharing import Sharing
 from mtl_keras.training.stored import FORMAT_VERSION, Stored
 from mtl_keras.training.structure import Structure, name_outputs
@@ -105,7 +106,10 @@ class MultiTaskModel(Stored):
         if self._plan and self._plan.arguments["steps_per_execution"] == "auto":
             self.steps_per_execution = 1  # A callback may call this in the middle of `fit`.
         try:
-            predictions = super().predict(self._structure.read_inputs(x)[0], *options)
+            x = self._structure.read_inputs(x)[0]
+            if self._takes_runs and self.steps_per_execution == 1 and Batches.can_hold(x):
+                x = Batches((x,), batch_size, steps)
+            predictions = super().predict(x, *options)
         finally:
             self.steps_per_execution = running
         return {name: predictions[name] for name in self._structure.outputs}

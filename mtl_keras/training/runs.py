@@ -1,8 +1,8 @@
-"""Feeds arrays to the step many batches at a time, so that the loop over them can be compiled."""
+"""Cuts NumPy arrays into batches, and into runs of batches for a compiled loop."""
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import keras
 import numpy as np
@@ -30,21 +30,17 @@ class Run(NamedTuple):
     rest: Any
 
 
-class Runs(DataAdapter):
-    """Keras's batches of NumPy arrays, in runs of `steps_a_run`.
+class Batches(DataAdapter):
+    """The batches that Keras would make, without the 0.1 s that a tf.data pipeline takes to start.
 
     Args:
         steps: As for `fit`, it sets the batch size if none is given.
     """
 
-    def __init__(
-        self, arrays: Any, batch_size: int | None, steps: int | None, shuffle: bool
-    ) -> None:
-        self._arrays, self._shuffle = arrays, shuffle
-        self._rows = len(keras.tree.flatten(arrays)[0])
+    def __init__(self, arrays: Any, batch_size: int | None, steps: int | None) -> None:
+        self._arrays, self._rows = arrays, len(keras.tree.flatten(arrays)[0])
         default = math.ceil(self._rows / steps) if steps else 32
         self._size = checks.whole_number("batch_size", batch_size or default)
-        self.steps_a_run = 1
 
     @staticmethod
     def can_hold(arrays: Any) -> bool:
@@ -60,6 +56,33 @@ class Runs(DataAdapter):
     @property
     def num_batches(self) -> int:
         return math.ceil(self._rows / self._size)
+
+    def __iter__(self) -> Iterator[Any]:
+        for start in range(0, self._rows, self._size):
+            yield self._take(slice(start, start + self._size))
+
+    def get_tf_dataset(self) -> Self:
+        return self
+
+    def get_jax_iterator(self, super_batch: int | None = None) -> Iterator[Any]:
+        return iter(self)
+
+    def _take(self, rows: np.ndarray | slice) -> Any:
+        def take(array: np.ndarray) -> np.ndarray:
+            dtype = keras.config.floatx() if array.dtype.kind == "f" else array.dtype
+            return np.asarray(array[rows], dtype)
+
+        return keras.tree.map_structure(take, self._arrays)
+
+
+class Runs(Batches):
+    """The same batches, perhaps of shuffled rows, in runs of `steps_a_run`."""
+
+    def __init__(
+        self, arrays: Any, batch_size: int | None, steps: int | None, shuffle: bool
+    ) -> None:
+        super().__init__(arrays, batch_size, steps)
+        self._shuffle, self.steps_a_run = shuffle, 1
 
     @property
     def most_steps(self) -> int:
@@ -80,16 +103,3 @@ class Runs(DataAdapter):
                 np.int32(used),
                 self._take(rest) if len(rest) else None,
             )
-
-    def get_tf_dataset(self) -> "Runs":
-        return self
-
-    def get_jax_iterator(self, super_batch: int | None = None) -> Iterator[Run]:
-        return iter(self)
-
-    def _take(self, rows: np.ndarray) -> Any:
-        def take(array: np.ndarray) -> np.ndarray:
-            dtype = keras.config.floatx() if array.dtype.kind == "f" else array.dtype
-            return np.asarray(array[rows], dtype)
-
-        return keras.tree.map_structure(take, self._arrays)
