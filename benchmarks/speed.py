@@ -2,21 +2,45 @@
 
     python benchmarks/speed.py [text that a row's name must hold ...]
 
-Set KERAS_BACKEND=jax to time JAX. Each contender has its own forked process, so this needs Linux.
+It times TensorFlow, then JAX, or only the one that KERAS_BACKEND names. Each contender has its own
+forked process, so this needs Linux.
 """
 
 import dataclasses
 import multiprocessing
+import os
 import resource
 import statistics
+import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
+
+if "KERAS_BACKEND" not in os.environ:  # Keras reads it once, when it is imported.
+    for backend in ("tensorflow", "jax"):
+        print(f"\n### {backend}\n", flush=True)
+        subprocess.run(
+            [sys.executable, *sys.argv], env={**os.environ, "KERAS_BACKEND": backend}, check=True
+        )
+    sys.exit()
+# The contenders share one GPU, if there is one.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 from keras_side import cross_stitch, ours, stock_keras
 from torch_side import libmtl, torch_rechub, torchjd
 from workloads import Workload
 
 ROUNDS = 5
+NAMES = {
+    "torchjd": "TorchJD",
+    "libmtl": "LibMTL",
+    "torch_rechub": "torch-rechub",
+    "torch_rechub_dense": "torch-rechub, dense",
+    "stock_keras": "Plain Keras",
+    "unbalanced": "Ours, unbalanced",
+    "two_tasks": "Ours, 2 tasks",
+    "cross_stitch": "Our `cross_stitch`",
+}
 
 
 def unbalanced(workload):
@@ -89,7 +113,7 @@ def race(name, workload, peers):
         ratios = sorted(turn[index][0] / turn[0][0] for turn in rounds)
         cost = f"{step:.1f} ms ({firsts[index]:.1f} s, {rounds[-1][index][1]:.0f} MB)"
         spread = f"**{statistics.median(ratios):.2f}x** ({ratios[0]:.2f}-{ratios[-1]:.2f})"
-        cells.append(f"{contender.__name__} {cost}: {spread}" if index else cost)
+        cells.append(f"{NAMES[contender.__name__]}: {cost}: {spread}" if index else cost)
     print(f"|{name}|{cells[0]}|{'<br>'.join(cells[1:])}|", flush=True)
 
 

@@ -1,190 +1,121 @@
-"""Times every builder through every interface, beside a plain `keras.Model` on the same graph.
+"""Times every builder and balancer through every interface, beside stock Keras on the same layers.
 
-python -m benchmarks.wide [tasks] [memory] [streaming] [builders] [balancers] [tools]
+python -m benchmarks.wide [builders] [sizes] [balancers]
+
+Figures are stock Keras's time over ours: above 1, we are faster.
 """
 
-import functools
-import multiprocessing
-import resource
-import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 
 import keras
 import numpy as np
 import pandas as pd
 
 import mtl_keras as mtl
+from benchmarks import by_hand
+from benchmarks.timing import in_turns, problem, run, seconds
 from tests.helpers import BALANCERS
 
-ROWS, BATCH = 8192, 128
+ROWS, BATCH = 5000, 96  # The last batch is short, as it usually is.
+REPEATS = {"first epoch": 1, "one row": 100, "load": 1}
 
 
-def seconds(function):
-    start = time.perf_counter()
-    function()
-    return time.perf_counter() - start
-
-
-def problem(count, rows=ROWS):
-    rng = np.random.default_rng(0)
-    tasks = [mtl.Task.binary(f"task_{t}") for t in range(count)]
-    x = rng.standard_normal((rows, 77), "float32")
-    labels = (rng.random((count, rows, 1)) < 0.9).cumprod(axis=0).astype("float32")
-    return tasks, x, {task.name: y for task, y in zip(tasks, labels, strict=True)}
-
-
-def as_plain(model):
-    """The same layers under Keras's own training step, with its AUC."""
-    plain = keras.Model(model.input, {task.name: model.output[task.name] for task in model.tasks})
-    names = [task.name for task in model.tasks]
-    plain.compile("adam", dict.fromkeys(names, "bce"), metrics={name: ["auc"] for name in names})
-    return plain
-
-
-def interfaces(model, x, y, path):
-    """For each way to call a model, the call and how often to time it."""
+def interfaces(model, x, y, batch, path):
     row = keras.tree.map_structure(lambda a: a[:1], x)
+    watcher = keras.callbacks.TerminateOnNaN()
     return {
-        "first epoch": (lambda: model.fit(x, y, BATCH, verbose=0), 1),
-        "fit": (lambda: model.fit(x, y, BATCH, verbose=0), 2),
-        "evaluate": (lambda: model.evaluate(x, y, BATCH, verbose=0), 3),
-        "predict": (lambda: model.predict(x, verbose=0), 2),
-        "predict, batch given": (lambda: model.predict(x, BATCH, verbose=0), 4),
-        "one row": (lambda: model.predict_on_batch(row), 100),
-        "save": (lambda: model.save(path), 3),
-        "load": (lambda: keras.saving.load_model(path), 1),
+        "first epoch": lambda: model.fit(x, y, batch, verbose=0),
+        "fit": lambda: model.fit(x, y, batch, verbose=0),
+        "fit, watched": lambda: model.fit(x, y, batch, verbose=0, callbacks=[watcher]),
+        "evaluate": lambda: model.evaluate(x, y, batch, verbose=0),
+        "predict": lambda: model.predict(x, batch, verbose=0),
+        "predict, no batch": lambda: model.predict(x, verbose=0),
+        "one row": lambda: model.predict_on_batch(row),
+        "save": lambda: model.save(path),
+        "load": lambda: keras.saving.load_model(path),
     }
 
 
-def race(name, count, folder):
-    tasks, x, y = problem(count)
-    sides = []
-    for is_plain in (False, True):
-        is_pair = name == "siamese"
-        inputs = [keras.Input((77,)), keras.Input((77,))] if is_pair else keras.Input((77,))
-        model = getattr(mtl.models, name)(inputs, tasks)
-        model.compile("adam")
-        model = as_plain(model) if is_plain else model
-        sides.append(interfaces(model, [x, x] if is_pair else x, y, f"{folder}/{is_plain}.keras"))
-    ratios = {}
-    for key, (_, repeats) in sides[0].items():
-        turns = [[seconds(side[key][0]) for side in sides] for _ in range(repeats)]
-        ours, plain = np.min(turns, axis=0)
-        ratios[key] = plain / ours
-    return ratios
+def race(make, x, y, batch=BATCH):
+    ours = make()
+    ours.compile("adam")
+    with tempfile.TemporaryDirectory() as folder:
+        sides = [
+            interfaces(model, x, y, batch, f"{folder}/{name}.keras")
+            for name, model in (("plain", by_hand.plain(make())), ("ours", ours))
+        ]
+        times = {key: in_turns([s[key] for s in sides], REPEATS.get(key, 2)) for key in sides[0]}
+    return {key: plain / own for key, (plain, own) in times.items()}
+
+
+def show(ratios):
+    table = pd.DataFrame(ratios).T
+    print(pd.concat([table, table.agg(["min", "median", "max"])]).round(1).to_string(), flush=True)
 
 
 def builders():
-    """The plain model's time over ours."""
-    cases = [(name, 2) for name in mtl.models.__all__]
-    cases += [("shared_bottom", 10), ("shared_bottom", 40)]
-    with tempfile.TemporaryDirectory() as folder:
-        table = pd.DataFrame({case: race(*case, folder) for case in cases}).T
-    print(table.round(1).to_string(), table.agg(["min", "median", "max"]).round(1), sep="\n")
+    tasks, x, y = problem(2, ROWS)
+
+    def of(name):
+        build, count = getattr(mtl.models, name), 2 if name == "siamese" else 1
+
+        def make():
+            inputs = [keras.Input((77,)) for _ in range(count)]
+            return build(inputs if count > 1 else inputs[0], tasks)
+
+        return race(make, [x] * count if count > 1 else x, y)
+
+    show({name: of(name) for name in mtl.models.__all__})
 
 
-def balancers():
-    """Each balancer's first and later epochs, over those of unbalanced training, at 10 tasks."""
-    tasks, x, y = problem(10)
+def sizes():
+    """More tasks, and inputs from small to large."""
 
-    def start(balancer):
-        model = mtl.models.shared_bottom(keras.Input((77,)), tasks)
-        model.compile("adam", balancer=balancer)
-        epoch = functools.partial(model.fit, x, y, BATCH, verbose=0)
-        return seconds(epoch), epoch
+    def of(name, count, rows, width, batch, **options):
+        tasks, x, y = problem(count, rows, width)
+        build = getattr(mtl.models, name)
+        return race(lambda: build(keras.Input((width,)), tasks, **options), x, y, batch)
 
-    first, unbalanced = start(None)
-    for cls in BALANCERS:
-        own_first, epoch = start(cls())
-        own, plain = np.min([(seconds(epoch), seconds(unbalanced)) for _ in range(4)], axis=0)
-        print(f"|{cls.__name__}|{own_first / first:.1f}|{own / plain:.1f}|", flush=True)
-
-
-def frame_of(rows):
-    tasks, x, y = problem(2, rows)
-    columns = {"city": np.int32(20 * x[:, 8]).astype(str), **{k: v[:, 0] for k, v in y.items()}}
-    return tasks, pd.DataFrame(x[:, :8]).add_prefix("number_").assign(**columns)
-
-
-def tools():
-    """Seconds for the functions around a model, on a small and a large table."""
-    for rows in (5_000, 500_000):
-        tasks, frame = frame_of(rows)
-        model = mtl.models.mmoe(mtl.table_input(frame, tasks), tasks)
-        model.compile("adam")
-        calls = {
-            "table_input": functools.partial(mtl.table_input, frame, tasks),
-            "report": functools.partial(mtl.report, model, frame),
-            "diagnose": functools.partial(mtl.diagnose, model, frame),
-            "diagram": lambda model=model: mtl.plot.architecture(model)._repr_svg_(),
+    wide = {"bottom_units": (1024, 512), "tower_units": 200}
+    show(
+        {
+            "shared_bottom, 10 tasks": of("shared_bottom", 10, ROWS, 77, BATCH),
+            "shared_bottom, 40 tasks": of("shared_bottom", 40, ROWS, 77, BATCH),
+            "mmoe, 10 tasks": of("mmoe", 10, ROWS, 77, BATCH),
+            "ple, 10 tasks": of("ple", 10, ROWS, 77, BATCH),
+            "mmoe, 150 rows": of("mmoe", 3, 150, 4, 32),
+            "mmoe, 200,000 rows": of("mmoe", 3, 200_000, 130, 2048),
+            "shared_bottom, wide": of("shared_bottom", 3, ROWS, 700, 200, **wide),
         }
-        print(f"|{rows:,} rows|", *(f"{k} {seconds(f):.2f}|" for k, f in calls.items()), sep="")
-
-
-def isolated(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def peak():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
-def many_tasks(count):
-    (tasks, x, y), before, start = problem(count, 2048), peak(), time.perf_counter()
-    model = mtl.models.shared_bottom(keras.Input((77,)), tasks)
-    model.compile("adam")
-    build = time.perf_counter() - start
-    first, later = (seconds(lambda: model.fit(x, y, BATCH, verbose=0)) for _ in range(2))
-    with tempfile.TemporaryDirectory() as folder:
-        save = seconds(lambda: model.save(f"{folder}/model.keras"))
-    return (
-        f"|{count}|{build:.1f} s|{first:.1f} s|{later:.2f} s|{save:.1f} s|{peak() - before:.0f} MB|"
     )
 
 
-def tasks():
-    print("|Tasks|build|first epoch|later epoch|save|added memory|")
-    for count in (20, 200):
-        print(isolated(many_tasks, count), flush=True)
+def balancers():
+    """At 10 tasks. One that reads gradients races a step that only takes and adds them.
 
+    `evaluate` and `predict` never run a balancer.
+    """
+    tasks, x, y = problem(10, ROWS)
 
-def large_table(balancer):
-    (tasks, _, y), before = problem(10, 1024), peak()
-    vectors = keras.layers.Embedding(1_000_000, 16)(keras.Input((8,), dtype="int32"))
-    model = mtl.models.shared_bottom(keras.layers.Flatten()(vectors), tasks)
-    model.compile("adam", balancer=balancer)
-    model.fit(np.random.default_rng(0).integers(1_000_000, size=(1024, 8)), y, 256, verbose=0)
-    return peak() - before
+    def make():
+        return mtl.models.shared_bottom(keras.Input((77,)), tasks)
 
-
-def memory():
-    print("|A million-row table, 10 tasks|added memory|")
-    for balancer in (
-        None,
-        mtl.balancers.PCGrad(),
-        mtl.balancers.PCGrad(gradients="representation"),
-    ):
-        print(f"|{balancer}|{isolated(large_table, balancer):.0f} MB|", flush=True)
-
-
-def streamed(chunks):
-    (tasks, frame), before = frame_of(100_000), peak()
-    model = mtl.models.mmoe(mtl.table_input(frame, tasks), tasks)
-    model.compile("adam")
-    model.fit(lambda: (frame.copy() for _ in range(chunks)), batch_size=4096, verbose=0)
-    return peak() - before
-
-
-def streaming():
-    for chunks in (3, 30):
-        print(f"|{chunks} chunks of 100,000 rows|{isolated(streamed, chunks):.0f} MB|", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        plain = interfaces(by_hand.plain(make()), x, y, BATCH, f"{folder}/plain.keras")
+        task_by_task = interfaces(by_hand.plain(make(), by_hand.TaskByTask), x, y, BATCH, None)
+        first, _ = in_turns([plain["first epoch"], task_by_task["first epoch"]], 1)
+        ratios = {}
+        for cls in BALANCERS:
+            model = make()
+            model.compile("adam", balancer=cls())
+            ours = interfaces(model, x, y, BATCH, f"{folder}/ours.keras")
+            own = ratios[cls.__name__] = {"first epoch": first / seconds(ours["first epoch"])}
+            reads_gradients = getattr(cls(), "needs_gradient_norms", True)
+            for key, repeats in (("fit", 3), ("save", 1), ("load", 1)):
+                other = task_by_task if reads_gradients and key == "fit" else plain
+                own[key] = np.divide(*in_turns([other[key], ours[key]], repeats))
+    show(ratios)
 
 
 if __name__ == "__main__":
-    # The forked runs come first: a process that has used its backend cannot be forked.
-    for experiment in (tasks, memory, streaming, builders, balancers, tools):
-        if not sys.argv[1:] or experiment.__name__ in sys.argv[1:]:
-            experiment()
+    run(builders, sizes, balancers)

@@ -30,14 +30,19 @@ class GradDrop(GradientBalancer):
         self.leak, self.seed = leak, seed
 
     def build(self) -> None:
-        self.leaks = self.per_task("leak", self.leak, default=0.0)[:, None]
+        self.leaks = self.per_task("leak", self.leak, default=0.0)
         self.generator = self.add_seed(self.seed)
 
     def direction(self, jacobian: Sequence[Tensor], batch: Batch) -> list[Tensor]:
-        return [ops.matmul(batch.loss_weights, self._drop(block)) for block in jacobian]
+        weights, leaks = (ops.unstack(v) for v in (batch.loss_weights, self.leaks))
+        return [self._drop(ops.unstack(block), weights, leaks) for block in jacobian]
 
-    def _drop(self, block: Tensor) -> Tensor:
-        purity = ops.divide_no_nan(ops.sum(ops.relu(block), 0), ops.sum(ops.abs(block), 0))
+    def _drop(self, rows: list[Tensor], weights: list[Tensor], leaks: list[Tensor]) -> Tensor:
+        # Row by row, since each operation on the whole block would make another copy of it.
+        purity = ops.divide_no_nan(sum(map(ops.relu, rows)), sum(map(ops.abs, rows)))
         draws = keras.random.uniform(ops.shape(purity), dtype="float32", seed=self.generator)
-        kept = ops.equal(block > 0, draws < purity)
-        return ops.where(kept, block, ops.multiply(self.leaks, block))
+        keeps_positive = draws < purity
+        return sum(
+            row * ops.where(ops.equal(row > 0, keeps_positive), weight, weight * leak)
+            for row, weight, leak in zip(rows, weights, leaks, strict=True)
+        )

@@ -7,6 +7,7 @@ from typing import Self
 
 import keras
 import numpy as np
+from keras import ops
 
 from mtl_keras.balancers import float64
 from mtl_keras.balancers.float64 import xp
@@ -14,6 +15,8 @@ from mtl_keras.types import Tensor
 
 # Up to this many columns, products are taken in float64. Beyond, it would slow the step.
 _EXACT_COLUMNS = 8192
+# A matrix product makes its own copy of a factor, so a large block goes piece by piece.
+_MOST_ENTRIES_A_PRODUCT = 2**19
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,7 +89,20 @@ class Gram:
 def products(jacobian: Sequence[Tensor]) -> Tensor:
     """J J' in float64, from J's blocks of columns, each shaped (tasks, n)."""
     blocks = [float64.cast(b) if _is_exact(b) else b for b in jacobian]
-    return sum(float64.cast(xp.matmul(block, xp.transpose(block))) for block in blocks)
+    return sum(map(_product, blocks))
+
+
+def _product(block: Tensor) -> Tensor:
+    tasks, columns = block.shape
+    width = _MOST_ENTRIES_A_PRODUCT // tasks
+    if columns is None or columns < 2 * width:
+        return float64.cast(xp.matmul(block, xp.transpose(block)))
+
+    def add(index: Tensor, total: Tensor) -> Tensor:
+        return total + _product(ops.slice(block, (0 * index, index * width), (tasks, width)))
+
+    count = columns // width
+    return ops.fori_loop(0, count, add, _product(block[:, count * width :]))
 
 
 def rounding(jacobian: Sequence[Tensor]) -> float:

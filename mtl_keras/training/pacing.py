@@ -9,7 +9,7 @@ import keras
 from mtl_keras.training.plan import Plan
 
 MOST_STEPS_A_CALL = 64
-_MOST_WEIGHTS_FOR_XLA = 200  # Beyond this, compiling takes minutes.
+_MOST_WEIGHTS_FOR_XLA = 400  # Beyond this, compiling can take minutes.
 _MOST_ENTRIES_A_BATCH = 2**20
 
 _BATCH_HOOKS = [

@@ -26,11 +26,43 @@ class _Pullback:
         return self._tape.gradient(list(outputs), [self._sources[i] for i in wanted], list(seeds))
 
     def each(self, cotangents: Sequence[Sequence[Any]], wanted: Sequence[int]) -> list[Tensor]:
-        rows = [self(seeds, wanted) for seeds in cotangents]
-        return [
-            tf.stack([_flat(row[k], self._sources[i]) for row in rows])
-            for k, i in enumerate(wanted)
-        ]
+        """One task after another writes its row in place; stacking rows would hold each twice."""
+        sources, count = [self._sources[i] for i in wanted], len(cotangents)
+        # Zeros would be folded into a constant, and kept.
+        blocks = [tf.raw_ops.Empty(shape=(count, tf.size(s)), dtype=s.dtype) for s in sources]
+
+        in_xla = bool(tf.__internal__.get_enclosing_xla_context())
+
+        def write(task: Tensor, blocks: list[Tensor], seeds: Sequence[Any]) -> list[Tensor]:
+            rows = map(_flat, self(seeds, wanted), sources)
+            return [_set_row(b, task, row, in_xla) for b, row in zip(blocks, rows, strict=True)]
+
+        if not in_xla:
+            for task, seeds in enumerate(cotangents):
+                with tf.control_dependencies(blocks):
+                    blocks = write(task, blocks, seeds)
+            return blocks
+        # XLA keeps to an order only in a loop, which also compiles once for all tasks.
+        stacked = [_stack_seeds(seeds) for seeds in zip(*cotangents, strict=True)]
+
+        def advance(task: Tensor, blocks: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+            seeds = [None if stack is None else tf.gather(stack, task) for stack in stacked]
+            return task + 1, write(task, blocks, seeds)
+
+        return tf.while_loop(lambda task, _: task < count, advance, (0, blocks))[1]
+
+
+def _set_row(block: Tensor, index: Tensor, row: Tensor, in_xla: bool) -> Tensor:
+    if in_xla:
+        return tf.tensor_scatter_nd_update(block, [[index]], row[None])
+    return tf.raw_ops.InplaceUpdate(x=block, i=[index], v=row[None])  # A scatter would copy.
+
+
+def _stack_seeds(seeds: Sequence[Tensor | None]) -> Tensor | None:
+    like = next((seed for seed in seeds if seed is not None), None)
+    return (
+        None if like is None else tf.stack([tf.zeros_like(like) if s is None else s for s in seeds])
+    )
 
 
 def _flat(gradient: Tensor | None, source: Tensor) -> Tensor:
