@@ -4,7 +4,6 @@ python -m benchmarks.tools [tables] [comparing] [looking]
 """
 
 import functools
-import tempfile
 
 import keras
 import numpy as np
@@ -102,16 +101,12 @@ def time_looking(count):
     model.compile("adam")
     stock = functools.partial(by_hand.cosines, model, model.shared_weights, x, y)
     show(f"`diagnose`, {count} tasks", lambda: mtl.diagnose(model, x, y), stock, 2)
-    with tempfile.TemporaryDirectory() as folder:
-        stock = functools.partial(
-            keras.utils.plot_model, model, f"{folder}/a.svg", splines="spline"
-        )
-        show(
-            f"A diagram, {count} tasks",
-            lambda: mtl.plot.architecture(model).render("svg"),
-            stock,
-            2,
-        )
+    show(
+        f"A diagram, {count} tasks",
+        lambda: mtl.plot.architecture(model).render("svg"),
+        lambda: keras.utils.model_to_dot(model, splines="spline").create_svg(),
+        2,
+    )
 
 
 if __name__ == "__main__":

@@ -32,7 +32,10 @@ if keras.backend.backend() == "jax":
         return xp.asarray(values).astype(dtype)
 
     def solve(matrix: Tensor, vector: Tensor) -> Tensor:
-        return xp.linalg.solve(matrix, vector[..., None])[..., 0]
+        # On a GPU, each turn of a loop costs more than its arithmetic.
+        unroll = jax.default_backend() != "cpu" and matrix.shape[-1] <= 64
+        loop = functools.partial(jax.lax.fori_loop, unroll=unroll)
+        return _gauss_jordan(matrix, vector, xp.take, loop)
 
 elif keras.backend.backend() == "torch":
     import torch
@@ -66,18 +69,22 @@ else:
         return ops.convert_to_tensor(values, dtype)
 
     def solve(matrix: Tensor, vector: Tensor) -> Tensor:
-        """Gauss-Jordan for positive definite matrices: five times XLA's own speed at 40 tasks."""
-        size = matrix.shape[-1]
+        return _gauss_jordan(matrix, vector, tf.gather, ops.fori_loop)
 
-        def eliminate(k: Tensor, table: Tensor) -> Tensor:
-            row = tf.gather(table, k, axis=-2)[..., None, :]
-            row = row / tf.gather(row, k, axis=-1)[..., None]
-            is_pivot = tf.equal(tf.range(size), k)[:, None]
-            return tf.where(is_pivot, row, table - tf.gather(table, k, axis=-1)[..., None] * row)
 
-        return ops.fori_loop(0, size, eliminate, tf.concat([matrix, vector[..., None]], -1))[
-            ..., -1
-        ]
+def _gauss_jordan(
+    matrix: Tensor, vector: Tensor, take: Callable[..., Tensor], loop: Callable[..., Tensor]
+) -> Tensor:
+    """For positive definite matrices. At these sizes it is several times as fast as XLA's own."""
+    size = matrix.shape[-1]
+
+    def eliminate(k: Tensor, table: Tensor) -> Tensor:
+        row = take(table, k, axis=-2)[..., None, :]
+        row = row / take(row, k, axis=-1)[..., None]
+        is_pivot = xp.equal(xp.arange(size, dtype="int32"), k)[:, None]
+        return xp.where(is_pivot, row, table - take(table, k, axis=-1)[..., None] * row)
+
+    return loop(0, size, eliminate, xp.concatenate([matrix, vector[..., None]], -1))[..., -1]
 
 
 def identity(size: int) -> Tensor:

@@ -39,7 +39,7 @@ def learn(
     # Rare values share the unknown slot, which is how that slot comes to be trained.
     counts = counts[counts >= (min_count if len(counts) > _RARE_BEYOND else 1)]
     kept = counts.sort_values(ascending=False, kind="stable").index[:max_tokens].tolist()
-    inferred = pd.api.types.infer_dtype(np.asarray(column.dropna()))
+    inferred = pd.api.types.infer_dtype(np.asarray(column.drop_duplicates().dropna()))
     is_integer = inferred in ("integer", "floating") and not any("." in token for token in kept)
     return described | {"tokens": kept, "is_integer": is_integer}
 
@@ -50,8 +50,8 @@ def learn_exact_values(column: pd.Series, min_count: int) -> Column | None:
     Such numbers are often codes, or have values that stand out from their neighbours.
     """
     values = _exact_values(column)
-    count = values.nunique()
-    if not 2 < count <= min(256, len(values) / 20) or (values.dropna() % 1).any():
+    has_fractions = (values > np.floor(values)).any()
+    if has_fractions or not 2 < values.nunique() <= min(256, len(values) / 20):
         return None
     described = learn(values, "category", bins=0, min_count=min_count, max_tokens=257, max_length=0)
     return described | {"is_number": True}
@@ -154,10 +154,13 @@ def _bins(values: np.ndarray, count: int) -> dict[str, Any]:
         # Square roots keep one very common value, often 0, from using up the bins.
         mass = np.cumsum(np.sqrt(counts))
         edges = np.unique(distinct[np.searchsorted(mass, np.linspace(0, mass[-1], count + 1))])
-    means = [
-        np.average(np.clip((distinct - low) / (high - low), 0, 1), weights=counts)
-        for low, high in itertools.pairwise(edges.astype("float64"))
-    ]
+    # A bin is empty for the values below it and full for those above, so each reads only its own.
+    bounds, at_most = np.searchsorted(distinct, edges), np.cumsum(counts)
+    means = []
+    for low, high in itertools.pairwise(bounds):
+        inside = distinct[low : high + 1].astype("float64")
+        filled = np.sum((inside - inside[0]) / (inside[-1] - inside[0]) * counts[low : high + 1])
+        means.append((filled + at_most[-1] - at_most[high]) / at_most[-1])
     return {
         "edges": edges.tolist(),
         "means": np.round(means, 6).tolist(),

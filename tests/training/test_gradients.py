@@ -8,6 +8,7 @@ from keras import layers
 import mtl_keras as mtl
 from mtl_keras import Task, balancers
 from tests.helpers import (
+    BACKEND,
     QUICK,
     array,
     close,
@@ -183,3 +184,31 @@ def test_a_recurrent_trunk_with_padding_trains_under_default_settings(balancer):
     losses = model.fit(x, y, epochs=12, verbose=0).history["loss"]
     close(losses[0], start)
     assert losses[-1] < 0.9 * start
+
+
+@pytest.mark.parametrize("xla", [False, True] if BACKEND == "tensorflow" else ["auto"])
+def test_many_tasks_go_through_a_recurrent_trunk_in_a_loop(xla):
+    """GradDrop that leaks everything adds the gradients up, as training without a balancer does."""
+    tasks = [Task.binary(name) for name in ("zeta", "mu", "kappa", "beta", "alpha")]
+    x = layers.Embedding(3000, 4)(keras.Input((5,), dtype="int32"))
+    x = layers.LSTM(4)(layers.BatchNormalization()(layers.Conv1D(3, 2)(x)))
+    model = mtl.models.shared_bottom(x, tasks, bottom_units=(), tower_units=3)
+    words = np.random.default_rng(0).integers(3000, size=(16, 5), dtype="int32")
+    y, weights = data_for(tasks, rows=16)[1], {"zeta": 2.0, "beta": 0.3}
+    expected = flat(moves(model, words, y, loss_weights=weights))
+    start = flat(map(array, model.trainable_weights))
+    balancer = balancers.GradDrop(leak=1.0)
+    model.compile(
+        keras.optimizers.SGD(1.0), loss_weights=weights, balancer=balancer, jit_compile=xla
+    )
+    model.train_on_batch(words, y)
+    close(start - flat(map(array, model.trainable_weights)), expected)
+
+
+def test_a_large_jacobian_is_multiplied_piece_by_piece():
+    jacobian = np.random.default_rng(0).normal(size=(3, 700_001)).astype("float32")
+    jacobian[:, -1] = [900, -700, 100]  # In the last, short piece.
+    exact = jacobian.astype("float64")
+    weights = np.linalg.solve(exact @ exact.T, np.ones(3))
+    assert weights.min() > 0
+    close(balancers.MGDA().combine(jacobian), weights @ exact / weights.sum(), 1e-3)

@@ -10,63 +10,9 @@ import tensorflow as tf
 
 from mtl_keras import devices
 from mtl_keras.training.backend import tensorflow_adam
+from mtl_keras.training.backend.tensorflow_pullback import Pullback
 from mtl_keras.training.runs import Run
 from mtl_keras.types import Tensor
-
-
-class _Pullback:
-    def __init__(self, tape: tf.GradientTape, outputs: list[Tensor], sources: list[Tensor]) -> None:
-        self._tape, self._outputs, self._sources = tape, outputs, sources
-
-    def __call__(self, cotangents: Sequence[Any], wanted: Sequence[int]) -> list[Tensor | None]:
-        pairs = [(o, c) for o, c in zip(self._outputs, cotangents, strict=True) if c is not None]
-        if not pairs or not wanted:
-            return [None] * len(wanted)
-        outputs, seeds = zip(*pairs, strict=True)
-        return self._tape.gradient(list(outputs), [self._sources[i] for i in wanted], list(seeds))
-
-    def each(self, cotangents: Sequence[Sequence[Any]], wanted: Sequence[int]) -> list[Tensor]:
-        """One task after another writes its row in place; stacking rows would hold each twice."""
-        sources, count = [self._sources[i] for i in wanted], len(cotangents)
-        # Zeros would be folded into a constant, and kept.
-        blocks = [tf.raw_ops.Empty(shape=(count, tf.size(s)), dtype=s.dtype) for s in sources]
-
-        in_xla = bool(tf.__internal__.get_enclosing_xla_context())
-
-        def write(task: Tensor, blocks: list[Tensor], seeds: Sequence[Any]) -> list[Tensor]:
-            rows = map(_flat, self(seeds, wanted), sources)
-            return [_set_row(b, task, row, in_xla) for b, row in zip(blocks, rows, strict=True)]
-
-        if not in_xla:
-            for task, seeds in enumerate(cotangents):
-                with tf.control_dependencies(blocks):
-                    blocks = write(task, blocks, seeds)
-            return blocks
-        # XLA keeps to an order only in a loop, which also compiles once for all tasks.
-        stacked = [_stack_seeds(seeds) for seeds in zip(*cotangents, strict=True)]
-
-        def advance(task: Tensor, blocks: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-            seeds = [None if stack is None else tf.gather(stack, task) for stack in stacked]
-            return task + 1, write(task, blocks, seeds)
-
-        return tf.while_loop(lambda task, _: task < count, advance, (0, blocks))[1]
-
-
-def _set_row(block: Tensor, index: Tensor, row: Tensor, in_xla: bool) -> Tensor:
-    if in_xla:
-        return tf.tensor_scatter_nd_update(block, [[index]], row[None])
-    return tf.raw_ops.InplaceUpdate(x=block, i=[index], v=row[None])  # A scatter would copy.
-
-
-def _stack_seeds(seeds: Sequence[Tensor | None]) -> Tensor | None:
-    like = next((seed for seed in seeds if seed is not None), None)
-    return (
-        None if like is None else tf.stack([tf.zeros_like(like) if s is None else s for s in seeds])
-    )
-
-
-def _flat(gradient: Tensor | None, source: Tensor) -> Tensor:
-    return tf.reshape(tf.zeros_like(source) if gradient is None else dense(gradient), [-1])
 
 
 def differentiate(function: Callable[..., Any], sources: Sequence[Any]) -> tuple[Any, Any, Any]:
@@ -75,7 +21,7 @@ def differentiate(function: Callable[..., Any], sources: Sequence[Any]) -> tuple
     with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
         tape.watch(watched)
         outputs, extras = function(watched)
-    return outputs, extras, _Pullback(tape, outputs, watched)
+    return outputs, extras, Pullback(tape, outputs, watched)
 
 
 def repeatable(seed: Any, step: Any) -> Any:
@@ -159,7 +105,9 @@ class Trainer(keras.Model):
         def traced(function: Callable[..., Any], xla: bool = False) -> Any:
             if self.run_eagerly:
                 return function
-            return tf.function(function, jit_compile=xla, reduce_retracing=True, autograph=False)
+            # TensorFlow counts traces by code, so it would warn about every fifth model's.
+            own = functools.partial(function)
+            return tf.function(own, jit_compile=xla, reduce_retracing=True, autograph=False)
 
         strategy = self.distribute_strategy
         inner = traced(step, xla)

@@ -1,0 +1,62 @@
+"""Backward passes on TensorFlow, from one recorded forward pass."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from mtl_keras import devices
+from mtl_keras.types import Tensor
+
+_MOST_TASKS_UNROLLED = 3  # A loop is traced once for all tasks, but costs as much as a few.
+
+
+class Pullback:
+    def __init__(self, tape: tf.GradientTape, outputs: list[Tensor], sources: list[Tensor]) -> None:
+        self._tape, self._outputs, self._sources = tape, outputs, sources
+
+    def __call__(self, cotangents: Sequence[Any], wanted: Sequence[int]) -> list[Tensor | None]:
+        pairs = [(o, c) for o, c in zip(self._outputs, cotangents, strict=True) if c is not None]
+        if not pairs or not wanted:
+            return [None] * len(wanted)
+        outputs, seeds = zip(*pairs, strict=True)
+        return self._tape.gradient(list(outputs), [self._sources[i] for i in wanted], list(seeds))
+
+    def each(self, cotangents: Sequence[Sequence[Any]], wanted: Sequence[int]) -> list[Tensor]:
+        """One task after another writes its row in place; stacking rows would hold each twice."""
+        sources, count = [self._sources[i] for i in wanted], len(cotangents)
+        # Zeros would be folded into a constant, and kept.
+        blocks = [tf.raw_ops.Empty(shape=(count, tf.size(s)), dtype=s.dtype) for s in sources]
+        in_xla = bool(tf.__internal__.get_enclosing_xla_context())
+
+        def write(task: Tensor, blocks: list[Tensor], seeds: Sequence[Any]) -> list[Tensor]:
+            index, rows = tf.reshape(task, [1]), map(_as_row, self(seeds, wanted), sources)
+            pairs = zip(blocks, rows, strict=True)
+            if in_xla:
+                return [tf.tensor_scatter_nd_update(b, index[None], row) for b, row in pairs]
+            return [tf.raw_ops.InplaceUpdate(x=b, i=index, v=row) for b, row in pairs]
+
+        # XLA keeps to an order only in a loop, and devices cannot exchange values inside one.
+        if not in_xla and (count <= _MOST_TASKS_UNROLLED or devices.replicas() > 1):
+            for task, seeds in enumerate(cotangents):
+                with tf.control_dependencies(blocks):
+                    blocks = write(task, blocks, seeds)
+            return blocks
+        stacked = [_stack(seeds) for seeds in zip(*cotangents, strict=True)]
+
+        def advance(task: Tensor, blocks: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+            seeds = [None if stack is None else tf.gather(stack, task) for stack in stacked]
+            return task + 1, write(task, blocks, seeds)
+
+        return tf.while_loop(lambda t, _: t < count, advance, (0, blocks), parallel_iterations=1)[1]
+
+
+def _stack(seeds: Sequence[Tensor | None]) -> Tensor | None:
+    like = next((seed for seed in seeds if seed is not None), None)
+    if like is None:
+        return None
+    return tf.stack([tf.zeros_like(like) if seed is None else seed for seed in seeds])
+
+
+def _as_row(gradient: Tensor | None, source: Tensor) -> Tensor:
+    return tf.reshape(tf.zeros_like(source) if gradient is None else gradient, [1, -1])
