@@ -6,6 +6,7 @@ names, in the precision of their arguments. It holds within `with enabled():`.
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +14,8 @@ import keras
 from keras import ops
 
 from mtl_keras.types import Tensor
+
+_MOST_ENTRIES_A_SWEEP = 20_000
 
 if keras.backend.backend() == "jax":
     import jax
@@ -76,15 +79,25 @@ def _gauss_jordan(
     matrix: Tensor, vector: Tensor, take: Callable[..., Tensor], loop: Callable[..., Tensor]
 ) -> Tensor:
     """For positive definite matrices. At these sizes it is several times as fast as XLA's own."""
-    size = matrix.shape[-1]
 
     def eliminate(k: Tensor, table: Tensor) -> Tensor:
         row = take(table, k, axis=-2)[..., None, :]
         row = row / take(row, k, axis=-1)[..., None]
-        is_pivot = xp.equal(xp.arange(size, dtype="int32"), k)[:, None]
+        is_pivot = xp.equal(xp.arange(table.shape[-2], dtype="int32"), k)[:, None]
         return xp.where(is_pivot, row, table - take(table, k, axis=-1)[..., None] * row)
 
-    return loop(0, size, eliminate, xp.concatenate([matrix, vector[..., None]], -1))[..., -1]
+    def solved(table: Tensor) -> Tensor:
+        """X in AX = B, from the table [A B]."""
+        size = table.shape[-2]
+        if size < 8 or math.prod(table.shape) <= _MOST_ENTRIES_A_SWEEP:
+            return loop(0, size, eliminate, table)[..., size:]
+        # By halves, matrix products do most of the work.
+        half, rest = size // 2, size - size // 2
+        top = solved(table[..., :half, :])
+        bottom = solved(table[..., half:, half:] - xp.matmul(table[..., half:, :half], top))
+        return xp.concatenate([top[..., rest:] - xp.matmul(top[..., :rest], bottom), bottom], -2)
+
+    return solved(xp.concatenate([matrix, vector[..., None]], -1))[..., 0]
 
 
 def identity(size: int) -> Tensor:

@@ -4,7 +4,7 @@ The layers keep their own weights. One wide product is about twice as fast as se
 ones, and there is one operation to trace and compile however many tasks there are.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
@@ -18,7 +18,7 @@ from mtl_keras.types import Tensor
 _MOST_UNITS = 128
 
 
-def kinship(layer: Any, x: keras.KerasTensor) -> Hashable:
+def kinship(layer: Any, x: keras.KerasTensor) -> object:
     """Equal for calls that can run as one; None for a call that must run alone."""
     if type(layer) not in _SETTINGS or layer.activity_regularizer:
         return None
@@ -99,13 +99,13 @@ def _values(layers: Sequence[Any], name: str) -> list[Tensor]:
     return [getattr(layer, name).value for layer in layers]
 
 
-def _activation(layer: Any) -> Hashable:
+def _activation(layer: Any) -> object:
     """Keras's own act on the last axis at most. A user's might mix rows."""
     is_stock = getattr(layer.activation, "__module__", "").startswith("keras.")
     return layer.activation if is_stock and not isinstance(layer.activation, keras.Layer) else None
 
 
-def _dense(layer: Any) -> Hashable:
+def _dense(layer: Any) -> object:
     if layer.lora_enabled or layer.units > _MOST_UNITS or getattr(layer, "return_standard", False):
         return None
     return _activation(layer) and (
@@ -116,14 +116,14 @@ def _dense(layer: Any) -> Hashable:
     )
 
 
-def _normalisation(layer: Any) -> Hashable:
+def _normalisation(layer: Any) -> object:
     if layer.synchronized or layer.renorm or layer.axis not in (-1, 1):
         return None
     return layer.momentum, layer.epsilon, layer.scale, layer.center
 
 
 # For exactly these classes, the settings that must agree, or None if the layer runs alone.
-_SETTINGS: dict[type, Callable[[Any], Hashable]] = {
+_SETTINGS: dict[type, Callable[[Any], object]] = {
     keras.layers.Dense: _dense,
     Head: _dense,
     keras.layers.BatchNormalization: _normalisation,

@@ -1,6 +1,6 @@
 """A metric given by name, for several like tasks in one update."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 import keras
 from keras import metrics, ops
@@ -24,7 +24,7 @@ _SCORES = {
 }
 
 
-def kinship(task: Task, shape: Shape, metric: TaskMetric) -> Hashable:
+def kinship(task: Task, shape: Shape, metric: TaskMetric) -> object:
     """Equal for metrics that one `JointMetric` can stand in for; None if none can."""
     cls = type(metric.metric)
     takes_class_ids = cls is metrics.SparseCategoricalAccuracy

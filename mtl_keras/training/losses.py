@@ -1,7 +1,6 @@
 """Turns a loss, however it is spelled, into one that gives a value for each label."""
 
 import dataclasses
-from collections.abc import Hashable
 from typing import Any
 
 from keras import losses, ops
@@ -81,7 +80,7 @@ class TaskLoss:
         )
 
     @property
-    def settings(self) -> Hashable:
+    def settings(self) -> object:
         """Equal for losses that compute the same, row by row. None if that is not known."""
         if type(self.source) not in (*_ELEMENTWISE, *_CATEGORICAL):
             return None

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from keras import ops
@@ -41,7 +41,7 @@ def measure(
     terms = objective.terms
     packed = _with_columns_apart(packed, len(terms), stacks)
     given = [_gather(t, partial(read, t.index), packed, objective.has_masks) for t in terms]
-    groups: dict[Hashable, list[Term]] = defaultdict(list)
+    groups: dict[object, list[Term]] = defaultdict(list)
     for term in terms:
         groups[_kinship(term, given[term.index]) or term.index].append(term)
     found: dict[int, tuple[Tensor, Measure]] = {}
@@ -110,7 +110,7 @@ def _gather(term: Term, read: Callable[[Value], Tensor], packed: Packed, has_mas
     return _Given(read(term.output), raw, labels, weights, padding)
 
 
-def _kinship(term: Term, given: _Given) -> Hashable:
+def _kinship(term: Term, given: _Given) -> object:
     """Equal for tasks that can be stacked; None for one that cannot."""
     tensors = vars(given).values()
     if term.chain or term.task.kind == "custom" or term.loss.settings is None:

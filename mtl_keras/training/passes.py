@@ -1,7 +1,8 @@
 """One forward pass over a batch, and the backward passes that can follow it."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -92,7 +93,8 @@ class StagedPass:
         frontier = self._sharing.frontier
         self._entries = [(task, v) for task in frontier for v in frontier[task] if _is_float(v)]
         self._exits = list(dict.fromkeys(value for _, value in self._entries))
-        self._run_heads(*self._run_trunk())
+        with _without_cudnn(self._sharing.trunk + self._sharing.heads):
+            self._run_heads(*self._run_trunk())
         self.penalties = self._trunk_penalties + self._head_penalties
 
     def _run_trunk(self) -> tuple[dict[Value, Tensor], dict[Value, Tensor]]:
@@ -223,6 +225,21 @@ class StagedPass:
             if gradient is not None and id(variable) in self._lookups:
                 gradient = self.as_gradient(variable, backend.dense(gradient))
             gradients.add([variable], [gradient])
+
+
+@contextlib.contextmanager
+def _without_cudnn(steps: Sequence[Step]) -> Iterator[None]:
+    """cuDNN's backward pass overwrites what its forward pass kept, so a second one is wrong."""
+    layers = (s.operation for s in steps if isinstance(s.operation, keras.Layer))
+    parts = (part for layer in layers for part in layer._flatten_layers())
+    settings = {part: part.use_cudnn for part in parts if getattr(part, "use_cudnn", False)}
+    for part in settings:
+        part.use_cudnn = False
+    try:
+        yield
+    finally:
+        for part, setting in settings.items():
+            part.use_cudnn = setting
 
 
 def _is_float(value: Value) -> bool:

@@ -1,7 +1,7 @@
 """Runs a graph's steps on tensors."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from keras import ops
 
@@ -46,8 +46,8 @@ def _bundled(steps: Sequence[Step], values: Mapping[Value, Tensor]) -> Iterator[
     """The steps in order, each with those later ones of its kin whose inputs are there by then."""
     # A layer with state that is called twice must see its calls in order.
     calls = Counter(id(w) for step in steps for w in step.weights if not w.trainable)
-    waiting: dict[Hashable, list[Step]] = defaultdict(list)
-    keys: dict[Step, Hashable] = {}
+    waiting: dict[object, list[Step]] = defaultdict(list)
+    keys: dict[Step, object] = {}
     for step in steps:
         is_free = step.is_plain_call and all(calls[id(w)] < 2 for w in step.weights)
         kinship = is_free and bundles.kinship(step.operation, step.inputs[0].symbol)

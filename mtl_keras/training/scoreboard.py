@@ -1,7 +1,7 @@
 """Everything that `fit` and `evaluate` log."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -51,7 +51,7 @@ class Scoreboard:
                     used.add(id(identifier))
                     self._add(index, metric)
         self._check_keys()
-        groups: dict[Hashable, dict[str, int]] = defaultdict(dict)
+        groups: dict[object, dict[str, int]] = defaultdict(dict)
         for key, (index, metric) in self._metrics.items():
             groups[kinship(tasks[index], shapes[index], metric) or key][key] = index
         self._joint = [

@@ -159,7 +159,7 @@ def _check_gradients(plan: Plan, gradients: Gradients) -> tuple[Tensor, Tensor]:
     owners = [count if o is None else o for o in map(plan.sharing.owner, plan.weights)]
     sums = [ops.sum(backend.stored_values(gradients.of(weight))) for weight in plan.weights]
     totals = ops.stack([ops.zeros(()), *(ops.cast(total, "float32") for total in sums)])
-    finite = ops.isfinite(ops.segment_sum(totals, np.int32([count, *owners]), count + 1))
+    finite = ops.isfinite(ops.segment_sum(totals, np.array([count, *owners], "int32"), count + 1))
     return ops.all(finite), ~finite[:-1]
 
 

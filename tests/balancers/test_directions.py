@@ -7,6 +7,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+import scipy.optimize
 
 from mtl_keras import balancers
 from tests.helpers import array, step_with_gradients
@@ -59,3 +60,10 @@ def test_wide_float32_gradients_stay_right_when_norms_differ_a_thousandfold(meth
     rotation = np.linalg.qr(np.random.default_rng(0).normal(size=(20_000, 16)))[0].T
     found = METHODS[method]().combine(np.float32(case["jacobian"] @ rotation))
     assert error(found, case["directions"][method] @ rotation) < 1e-3
+
+
+def test_upgrad_projects_each_of_many_gradients():
+    """Enough tasks that the linear systems are solved by halves, and odd ones."""
+    jacobian = np.random.default_rng(0).normal(size=(37, 50))
+    projections = [row + scipy.optimize.nnls(jacobian.T, -row)[0] @ jacobian for row in jacobian]
+    close(balancers.UPGrad().combine(jacobian), np.mean(projections, axis=0), 1e-8)

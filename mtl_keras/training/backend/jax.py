@@ -105,6 +105,8 @@ def apply(
 class Trainer(keras.Model):
     """Runs the step as a pure function of the variables' values."""
 
+    steps_per_execution: int
+
     @property
     def _takes_runs(self) -> bool:
         return keras.distribution.distribution() is None
@@ -154,7 +156,7 @@ class Trainer(keras.Model):
         if self._plan and self._plan.arguments["steps_per_execution"] == "auto":
             self.steps_per_execution = 1  # Only `Runs` then hold several steps.
         by_keras = super()._make_function(step, *args, **kwargs)
-        self.steps_per_execution: int = steps
+        self.steps_per_execution = steps
         # A new function each time: JAX would reuse the trace of an equal bound method.
         run_stacked, run_rest = functools.partial(self._run_stacked), functools.partial(step)
         if self.jit_compile and not self.run_eagerly:

@@ -9,6 +9,7 @@ from mtl_keras import devices
 from mtl_keras.types import Tensor
 
 _MOST_TASKS_UNROLLED = 3  # A loop is traced once for all tasks, but costs as much as a few.
+_TASKS_AT_ONCE = 2  # Small operations overlap, at the price of a row in the making for each.
 
 
 class Pullback:
@@ -23,7 +24,7 @@ class Pullback:
         return self._tape.gradient(list(outputs), [self._sources[i] for i in wanted], list(seeds))
 
     def each(self, cotangents: Sequence[Sequence[Any]], wanted: Sequence[int]) -> list[Tensor]:
-        """One task after another writes its row in place; stacking rows would hold each twice."""
+        """Each task writes its row in place; stacking rows would hold each twice."""
         sources, count = [self._sources[i] for i in wanted], len(cotangents)
         # Zeros would be folded into a constant, and kept.
         blocks = [tf.raw_ops.Empty(shape=(count, tf.size(s)), dtype=s.dtype) for s in sources]
@@ -38,17 +39,21 @@ class Pullback:
 
         # XLA keeps to an order only in a loop, and devices cannot exchange values inside one.
         if not in_xla and (count <= _MOST_TASKS_UNROLLED or devices.replicas() > 1):
+            written = [blocks]
             for task, seeds in enumerate(cotangents):
-                with tf.control_dependencies(blocks):
-                    blocks = write(task, blocks, seeds)
-            return blocks
+                with tf.control_dependencies(written[-_TASKS_AT_ONCE:][0]):
+                    written.append(write(task, written[-1], seeds))
+            return written[-1]
         stacked = [_stack(seeds) for seeds in zip(*cotangents, strict=True)]
 
         def advance(task: Tensor, blocks: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
             seeds = [None if stack is None else tf.gather(stack, task) for stack in stacked]
             return task + 1, write(task, blocks, seeds)
 
-        return tf.while_loop(lambda t, _: t < count, advance, (0, blocks), parallel_iterations=1)[1]
+        _, blocks = tf.while_loop(
+            lambda task, _: task < count, advance, (0, blocks), parallel_iterations=_TASKS_AT_ONCE
+        )
+        return blocks
 
 
 def _stack(seeds: Sequence[Tensor | None]) -> Tensor | None:
