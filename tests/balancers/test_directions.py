@@ -10,7 +10,7 @@ import pytest
 import scipy.optimize
 
 from mtl_keras import balancers
-from tests.helpers import array, step_with_gradients
+from tests.helpers import array, close, step_with_gradients
 
 CASES = json.loads(Path(__file__).with_name("directions.json").read_text())
 METHODS = {
