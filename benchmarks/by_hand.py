@@ -28,7 +28,8 @@ class TaskByTask(keras.Model):
         x, y = data
         outputs, by_task = task_gradients(self, x, y, self.trainable_weights)
         by_weight = zip(*by_task, strict=True)
-        self.optimizer.apply([tf.add_n([g for g in some if g is not None]) for some in by_weight])
+        sums = [tf.add_n([g for g in some if g is not None]) for some in by_weight]
+        self.optimizer.apply(sums, self.trainable_weights)
         return self.compute_metrics(x, y, outputs)
 
 

@@ -83,6 +83,12 @@ class Feed:
         if not self.is_stream and shuffle != "batch" and Runs.can_hold(arrays):
             self.runs = Runs(arrays, batch_size, steps, shuffle)
 
+    def set_steps_a_run(self, steps: int) -> None:
+        if self.runs and steps > self.runs.most_steps:
+            self.runs = None  # The user asks for more batches a call than should be held at once.
+        elif self.runs:
+            self.runs.steps_a_run = steps
+
     def split(self, share: Any) -> tuple["Feed", "Feed"]:
         """The first rows for training and the last `share` for validation, as in Keras."""
         rows = len(self.y["labels"])

@@ -357,8 +357,8 @@ class Fitting(backend.Trainer):
             )
             most = min([most, *(held.most_steps for held in runs)])
             self.steps_per_execution = pacing.steps_per_call(callbacks, most, limits)
-        for held in runs:
-            held.steps_a_run = self.steps_per_execution
+        for feed in feeds:
+            feed.set_steps_a_run(self.steps_per_execution)
         if verbose and not any(isinstance(c, keras.callbacks.ProgbarLogger) for c in callbacks):
             callbacks.append(pacing.ProgressBar())
         try:

@@ -12,11 +12,17 @@ from mtl_keras.types import Tensor
 
 @dataclasses.dataclass(eq=False)
 class Value:
-    """A place in the graph: a model input, or output number `index` of `step`."""
+    """A place in the graph: a model input, or output number `index` of `step`.
+
+    Attributes:
+        row_makers: The values, up to this one, at which the number of rows may have changed.
+            Two values with the same ones have equally many rows.
+    """
 
     symbol: keras.KerasTensor
     step: "Step | None" = None
     index: int = 0
+    row_makers: frozenset["Value"] = frozenset()
 
 
 @dataclasses.dataclass(eq=False)
@@ -127,6 +133,9 @@ class Graph:
                 else:
                     step = Step(node.operation, node.arguments, sources, training)
                     outputs = step.outputs = [Value(s, step, i) for i, s in enumerate(node.outputs)]
+                    inherited = frozenset().union(*(source.row_makers for source in sources))
+                    for value in outputs:
+                        value.row_makers = inherited if _keeps_rows(value) else frozenset([value])
                     if hasattr(node.operation, "learn"):
                         step.notes = Value(keras.KerasTensor((), "bool"), step)
                     self.steps.append(step)
@@ -176,6 +185,16 @@ def _changes_nothing(operation: Any) -> bool:
         return operation.activation is keras.activations.linear
     is_plain = isinstance(operation, keras.layers.Identity) or type(operation).__name__ == "Cast"
     return is_plain or getattr(operation, "passes_first_input", False)
+
+
+def _keeps_rows(value: Value) -> bool:
+    assert value.step
+    operation, cls = value.step.operation, type(value.step.operation)
+    is_stock_layer = cls.__module__.startswith(("keras.src.layers.", "mtl_keras."))
+    is_known = is_stock_layer or cls.__name__ in ("Stack", "Concatenate", "Add", "StopGradient")
+    on_rows = getattr(operation, "axis", -1) in (0, -len(value.symbol.shape))
+    wraps_code = isinstance(operation, keras.layers.Lambda | keras.layers.Pipeline)
+    return is_known and not on_rows and not wraps_code
 
 
 def _inlinable(node: Any) -> keras.Model | None:

@@ -51,7 +51,7 @@ def _bundled(steps: Sequence[Step], values: Mapping[Value, Tensor]) -> Iterator[
     for step in steps:
         is_free = step.is_plain_call and all(calls[id(w)] < 2 for w in step.weights)
         kinship = is_free and bundles.kinship(step.operation, step.inputs[0].symbol)
-        keys[step] = (kinship, step.training) if kinship else step
+        keys[step] = (kinship, step.training, step.inputs[0].row_makers) if kinship else step
         waiting[keys[step]].append(step)
     for step in steps:
         kin = waiting[keys[step]]

@@ -97,9 +97,9 @@ class Runs(Batches):
             rows = order[start : start + steps * size]
             used = len(rows) // size
             whole, rest = rows[: used * size], rows[used * size :]
-            filled = np.pad(whole, (0, (steps - used) * size)).reshape(steps, size)
+            filler = (0, (steps - used) * size)
             yield Run(
-                self._take(filled) if used else None,
+                self._take(np.pad(whole, filler).reshape(steps, size)) if used else None,
                 np.int32(used),
                 self._take(rest) if len(rest) else None,
             )

@@ -86,6 +86,17 @@ def test_a_layer_that_does_more_runs_alone(tower):
     assert_trains_as_plain_keras(model, tasks)
 
 
+def test_like_layers_on_unequal_rows_run_alone():
+    tasks, x = [TASKS[0], TASKS[3]], keras.Input((6,))
+    by_pairs = ops.reshape(layers.Dense(4)(ops.reshape(x, (-1, 3))), (-1, 8))
+    halves = ops.reshape(ops.concatenate([x, x, x], axis=1), (-1, 3))
+    by_sixes = ops.reshape(layers.Dense(4)(halves), (-1, 24))
+    direct = layers.Dense(4)(x[:, :3])
+    features = layers.Concatenate()([by_pairs, by_sixes, direct])
+    model = mtl.MultiTaskModel(x, {task.name: task.head(features) for task in tasks}, tasks)
+    assert_trains_as_plain_keras(model, tasks)
+
+
 def test_each_task_keeps_its_own_gradient_under_a_balancer(bundled, monkeypatch):
     tasks = [*TASKS[:4], mtl.Task.regression("beta"), mtl.Task.regression("alpha")]
     x, y = data_for(tasks, rows=16)
