@@ -94,9 +94,9 @@ def products(jacobian: Sequence[Tensor]) -> Tensor:
 
 def _product(block: Tensor) -> Tensor:
     tasks, columns = block.shape
-    width = _MOST_ENTRIES_A_PRODUCT // tasks
-    if columns is None or columns < 2 * width:
+    if None in (tasks, columns) or tasks * columns < 2 * _MOST_ENTRIES_A_PRODUCT:
         return float64.cast(xp.matmul(block, xp.transpose(block)))
+    width = _MOST_ENTRIES_A_PRODUCT // tasks
 
     def add(index: Tensor, total: Tensor) -> Tensor:
         return total + _product(ops.slice(block, (0 * index, index * width), (tasks, width)))

@@ -190,7 +190,9 @@ def _changes_nothing(operation: Any) -> bool:
 def _keeps_rows(value: Value) -> bool:
     assert value.step
     operation, cls = value.step.operation, type(value.step.operation)
-    is_stock_layer = cls.__module__.startswith(("keras.src.layers.", "mtl_keras."))
+    is_stock_layer = (
+        cls.__module__.startswith(("keras.", "mtl_keras.")) and ".layers." in cls.__module__
+    )
     is_known = is_stock_layer or cls.__name__ in ("Stack", "Concatenate", "Add", "StopGradient")
     on_rows = getattr(operation, "axis", -1) in (0, -len(value.symbol.shape))
     wraps_code = isinstance(operation, keras.layers.Lambda | keras.layers.Pipeline)
