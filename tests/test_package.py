@@ -43,7 +43,7 @@ def test_imports_point_down_and_stay_out_of_keras_internals():
             file.relative_to(ROOT).with_suffix("").parts[1],
         )
         # The one exception: `fit` takes custom adapters, but their base has no public name.
-        assert source.count("keras.src") == (file.name == "runs.py")
+        assert source.count("keras.src") == file.match("training/runs.py")
         for node in ast.walk(ast.parse(source)) if not part.startswith("__") else ():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("mtl_keras"):
                 for name in node.module.split(".")[1:2] or [alias.name for alias in node.names]:

@@ -34,7 +34,7 @@ class GradDrop(GradientBalancer):
         self.generator = self.add_seed(self.seed)
 
     def direction(self, jacobian: Sequence[Tensor], batch: Batch) -> list[Tensor]:
-        weights, leaks = (ops.unstack(v) for v in (batch.loss_weights, self.leaks))
+        weights, leaks = ops.unstack(batch.loss_weights), ops.unstack(ops.array(self.leaks))
         return [self._drop(ops.unstack(block), weights, leaks) for block in jacobian]
 
     def _drop(self, rows: list[Tensor], weights: list[Tensor], leaks: list[Tensor]) -> Tensor:
