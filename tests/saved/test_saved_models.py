@@ -9,9 +9,11 @@ from keras import layers
 
 import mtl_keras as mtl
 from tests.helpers import BACKEND, close, in_new_process
+from tests.saved import trained
 from tests.saved.make import describe, inputs_for, write
 
 FILES = sorted(Path(__file__).parent.glob("format_*/*.keras"))
+TRAINED = sorted(Path(__file__).parent.glob("format_*/trained/*.keras"))
 OPEN_ALL = """
 import json, pathlib, sys
 import keras, mtl_keras
@@ -26,6 +28,16 @@ print(json.dumps({name: describe(model, inputs_for(name)) for name, model in mod
 def test_committed_models_open_whole(file):
     expected = json.loads(file.with_name("expected.json").read_text())[file.stem]
     close(describe(mtl.load_model(file), inputs_for(file.stem)), expected)
+
+
+@pytest.mark.parametrize("file", TRAINED, ids=lambda file: f"{file.parts[-3]}/{file.stem}")
+def test_committed_models_train_on_as_they_would_have(file):
+    expected = json.loads(file.with_suffix(".json").read_text())
+    found = trained.describe(mtl.load_model(file), file.stem)
+    if BACKEND != "tensorflow" and file.stem in trained.RANDOM:
+        del expected["resumed"]
+    for part, values in expected.items():
+        close(found[part], values, 1e-4 if part == "resumed" else 1e-5)
 
 
 def test_every_builder_reloads_in_a_new_process_on_another_backend(tmp_path):

@@ -1,0 +1,138 @@
+"""Trained models with every kind of state, which must open and then train on as they would have.
+
+    python -m tests.saved.trained
+
+Run it on TensorFlow, once for each new format version, and never rewrite an older folder.
+"""
+
+import json
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+from keras import layers, ops
+
+import mtl_keras as mtl
+from mtl_keras.training.stored import FORMAT_VERSION
+from tests.helpers import BALANCERS, array, data_for, mixed_tasks, small_model
+from tests.tables.frames import TASKS, make_frame
+
+ROUTERS = {
+    "wpl": {},
+    "reinforce": {"agents": "dispatcher"},
+    "actor_critic": {"policy": "approximator"},
+    "q_learning": {"agents": "single"},
+}
+# Their training draws random numbers, which differ between backends.
+RANDOM = ("RLW", "PCGrad", "GradVac", "GradDrop", "dropout", *(f"router-{n}" for n in ROUTERS))
+VECTORS = [mtl.Task.regression("zeta", 2), mtl.Task.regression("alpha", 2)]
+
+
+@keras.saving.register_keras_serializable("tests")
+def quartic_error(labels, predictions):
+    return ops.mean((labels - predictions) ** 4, axis=-1)
+
+
+def every_column(rows, seed):
+    frame, rng = make_frame(rows, seed), np.random.default_rng(seed)
+    return frame.assign(
+        price=rng.lognormal(size=rows),
+        waited=pd.to_timedelta(rng.integers(600, size=rows), "s"),
+        size=pd.Categorical(rng.choice(["S", "M", "L"], rows)),
+        tags=[rng.choice(["new", "sale", "é"], n).tolist() for n in rng.integers(3, size=rows)],
+    )
+
+
+def data(name, seed):
+    if name == "columns":
+        return (every_column(200, seed),)
+    return data_for(VECTORS if name in ("losses", "bare_outputs") else mixed_tasks(), 32, seed)
+
+
+def recipes():
+    """For each name, a function that builds the model, and the arguments of `compile`."""
+    tasks, x = mixed_tasks(), keras.Input((6,))
+
+    def small():
+        return small_model(tasks)
+
+    def bare_outputs():
+        shared = layers.Dense(4, "tanh")(x)
+        return mtl.MultiTaskModel(
+            x, [layers.Dense(2, name=t.name)(shared) for t in VECTORS], VECTORS
+        )
+
+    def without_tasks():
+        model = small()
+        return mtl.MultiTaskModel(model.input, [model.output[task.name] for task in tasks])
+
+    def lora():
+        model = small()
+        for task in tasks:
+            model.get_layer(task.name).enable_lora(1)
+        return model
+
+    def columns():
+        features = mtl.table_input(data("columns", 0)[0], TASKS, embedding_units=2)
+        return mtl.models.shared_bottom(features, TASKS, bottom_units=4, tower_units=())
+
+    for cls in BALANCERS:
+        balancer = cls()
+        balancer.bind(tasks, (48, 8))
+        if balancer.variables:
+            yield cls.__name__, small, {"balancer": balancer}
+    for learner, options in ROUTERS.items():
+        options = {**options, "learner": learner, "block_units": (6,)}
+        yield f"router-{learner}", lambda o=options: mtl.models.routing(x, tasks, **o), {}
+    optimizers = {"alpha": "rmsprop", "mu": keras.optimizers.SGD(0.1, 0.9)}
+    yield "update_every", small, {"balancer": mtl.balancers.MGDA(update_every=4)}
+    yield "alternating", small, {"schedule": mtl.schedules.Alternating({"mu": 2})}
+    yield (
+        "sequential",
+        small,
+        {"schedule": mtl.schedules.Sequential(4), "task_optimizers": {"mu": "adam"}},
+    )
+    yield "task_optimizers", small, {"task_optimizers": optimizers, "loss_weights": {"mu": 0.5}}
+    yield (
+        "dropout",
+        lambda: small_model(tasks, layers.Dropout(0.3), layers.BatchNormalization()),
+        {},
+    )
+    yield "l21", lambda: mtl.models.linear(x, tasks, penalty="l21", strength=0.1), {}
+    yield "losses", lambda: small_model(VECTORS), {"loss": [quartic_error, "huber"]}
+    yield "bare_outputs", bare_outputs, {"metrics": ["mae", keras.metrics.R2Score()]}
+    yield "without_tasks", without_tasks, {"loss": [task.loss for task in tasks]}
+    yield "lora", lora, {}
+    yield "columns", columns, {}
+
+
+def numbers(values):
+    return [number for value in values for number in array(value).ravel().tolist()]
+
+
+def describe(model, name):
+    """What the model holds, and what it becomes in two more epochs."""
+    predictions = model.predict(data(name, 2)[0], verbose=0)
+    found = {
+        "predictions": numbers(predictions[key][:4] for key in sorted(predictions)),
+        "weights": numbers(model.weights),
+        "optimizer": numbers(model.optimizer.variables),
+        "balancer": numbers(model.balancer.variables if model.balancer else ()),
+        "loss_weights": list(model.get_loss_weights().values()),
+    }
+    model.fit(*data(name, 1), batch_size=16, epochs=5, initial_epoch=3, shuffle=False, verbose=0)
+    return found | {"resumed": numbers(model.weights)}
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).with_name(f"format_{FORMAT_VERSION}") / "trained"
+    folder.mkdir()
+    for name, build, options in recipes():
+        keras.utils.set_random_seed(0)
+        model = build()
+        model.compile(keras.optimizers.Adam(0.01), jit_compile=False, **options)
+        model.fit(*data(name, 0), batch_size=16, epochs=3, shuffle=False, verbose=0)
+        model.set_loss_weights({model.tasks[0].name: 2.0})
+        model.save(folder / f"{name}.keras")
+        (folder / f"{name}.json").write_text(json.dumps(describe(model, name)))
