@@ -1,4 +1,4 @@
-"""Adam for the parameters of balancers and routers."""
+"""Adam's formula (Kingma and Ba 2015), and an Adam for the parameters of balancers and routers."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,33 @@ import keras
 from keras import ops
 
 from mtl_keras.types import Tensor
+
+
+def next_moments(
+    mean: Tensor, square: Tensor, gradient: Tensor, beta_1: float, beta_2: float
+) -> tuple[Tensor, Tensor]:
+    """The running means of the gradient and of its square, one step on."""
+    return (
+        mean + (gradient - mean) * (1 - beta_1),
+        square + (ops.square(gradient) - square) * (1 - beta_2),
+    )
+
+
+def decrement(
+    mean: Tensor,
+    square: Tensor,
+    step: Tensor,
+    learning_rate: Tensor,
+    beta_1: float,
+    beta_2: float,
+    epsilon: Tensor,
+) -> Tensor:
+    """The amount to subtract from the parameters at `step`, which counts from 1.
+
+    As in Keras, `epsilon` is added before the bias correction.
+    """
+    rate = learning_rate * ops.sqrt(1 - ops.power(beta_2, step)) / (1 - ops.power(beta_1, step))
+    return mean * rate / (ops.sqrt(square) + epsilon)
 
 
 class Adam:
@@ -24,9 +51,11 @@ class Adam:
 
     def step(self, gradient: Tensor) -> Tensor:
         """The amount to subtract from the parameters."""
-        self.steps.assign_add(ops.ones_like(gradient))
-        self.mean.assign(0.9 * self.mean + 0.1 * gradient)
-        self.square.assign(0.999 * self.square + 0.001 * ops.square(gradient))
-        mean = self.mean / (1 - ops.power(0.9, self.steps))
-        square = self.square / (1 - ops.power(0.999, self.steps))
-        return self.learning_rate * mean / (ops.sqrt(square) + 1e-8)
+        betas, steps = (0.9, 0.999), self.steps + 1
+        mean, square = next_moments(self.mean.value, self.square.value, gradient, *betas)
+        self.steps.assign(steps)
+        self.mean.assign(mean)
+        self.square.assign(square)
+        # The papers' code adds 1e-8 after the bias correction.
+        epsilon = 1e-8 * ops.sqrt(1 - ops.power(betas[1], steps))
+        return decrement(mean, square, steps, self.learning_rate, *betas, epsilon)

@@ -8,11 +8,22 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-def whole_number(argument: str, value: Any, minimum: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+# Far above real use, and low enough that a mistyped size is refused before it runs for hours.
+MOST_COPIES = 1024  # Experts, blocks, agents or seeds.
+MOST_LEVELS = 128  # Also sub-networks, whose connections grow with the square of their number.
+MOST_UNITS = 100_000
+MOST_CLASSES = 10_000_000
+MOST_ROWS = 100_000_000  # Also steps.
+
+
+def whole_number(argument: str, value: Any, minimum: int = 1, maximum: float = math.inf) -> int:
+    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not is_whole or value < minimum:
         raise ValueError(
             f"`{argument}` must be a whole number, {minimum} or more. Received: {value!r}."
         )
+    if value > maximum:
+        raise ValueError(f"`{argument}` must be at most {maximum:,}. Received: {value!r}.")
     return int(value)
 
 

@@ -12,9 +12,21 @@ from mtl_keras.training.model import MultiTaskModel
 
 def load_model(path: str | os.PathLike[str], **options: Any) -> MultiTaskModel:
     """`keras.saving.load_model`, which also works, but calls a damaged file "not found"."""
+    if "://" not in os.fspath(path) and not os.path.isdir(path):
+        _check_archive(path)
+    model = keras.saving.load_model(path, **options)
+    if not isinstance(model, MultiTaskModel):
+        raise ValueError(
+            f"{os.fspath(path)!r} holds a {type(model).__name__}, not a MultiTaskModel. Open it "
+            "with keras.saving.load_model."
+        )
+    return model
+
+
+def _check_archive(path: str | os.PathLike[str]) -> None:
     try:
         with zipfile.ZipFile(path) as archive:
-            description = json.loads(archive.read("config.json"))
+            json.loads(archive.read("config.json"))
             archive.getinfo("model.weights.h5")
             if damaged := archive.testzip():
                 raise zipfile.BadZipFile(f"{damaged} fails its checksum")
@@ -23,10 +35,3 @@ def load_model(path: str | os.PathLike[str], **options: Any) -> MultiTaskModel:
             f"{os.fspath(path)!r} is cut short, damaged or not a .keras file ({error}). Copy it "
             "again, or use an earlier checkpoint."
         ) from error
-    model = keras.saving.load_model(path, **options)
-    if not isinstance(model, MultiTaskModel):
-        raise ValueError(
-            f"{os.fspath(path)!r} holds a {description['class_name']}, not a MultiTaskModel. Open "
-            "it with keras.saving.load_model."
-        )
-    return model

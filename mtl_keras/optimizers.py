@@ -6,6 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from mtl_keras import adam, keras_internals
 from mtl_keras.saving import register
 from mtl_keras.types import Tensor
 
@@ -27,23 +28,20 @@ class LazyAdam(keras.optimizers.Adam):
         self._is_table = tuple(variable.name == "embeddings" for variable in variables)
 
     def update_step(self, gradient: Any, variable: Any, learning_rate: Tensor) -> None:
-        index = self._get_variable_index(variable)
-        if not self._is_table[index]:
+        if not self._is_table[keras_internals.variable_index(self, variable)]:
             super().update_step(gradient, variable, learning_rate)
             return
         slices = type(gradient)
         ids = gradient.indices if hasattr(gradient, "dense_shape") else None  # tf.IndexedSlices
         if ids is not None:
             gradient = _summed_by_id(gradient.values, ids, variable.shape[0])
-        held = (variable, self._momentums[index], self._velocities[index])
+        held = (variable, *keras_internals.adam_moments(self, variable))
         rows, mean, square = old = [
             ops.convert_to_tensor(v) if ids is None else ops.take(v, ids, axis=0) for v in held
         ]
-        mean = mean + (gradient - mean) * (1 - self.beta_1)
-        square = square + (ops.square(gradient) - square) * (1 - self.beta_2)
-        step = ops.cast(self.iterations + 1, gradient.dtype)
-        correction = ops.sqrt(1 - ops.power(self.beta_2, step)) / (1 - ops.power(self.beta_1, step))
-        rows = rows - learning_rate * correction * mean / (ops.sqrt(square) + self.epsilon)
+        betas, step = (self.beta_1, self.beta_2), ops.cast(self.iterations + 1, gradient.dtype)
+        mean, square = adam.next_moments(mean, square, gradient, *betas)
+        rows = rows - adam.decrement(mean, square, step, learning_rate, *betas, self.epsilon)
         in_use = ops.any(ops.not_equal(gradient, 0), axis=1, keepdims=True)
         for target, before, after in zip(held, old, (rows, mean, square), strict=True):
             values = ops.where(in_use, after, before)

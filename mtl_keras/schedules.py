@@ -10,6 +10,8 @@ from mtl_keras import checks
 from mtl_keras.saving import constructor_arguments, register
 from mtl_keras.types import Tensor
 
+_MOST_ROUNDS = 100_000
+
 
 class Schedule:
     """Repeats a cycle of turns for ever. A subclass writes `turns`."""
@@ -18,12 +20,23 @@ class Schedule:
         """One cycle, as (task name, number of steps) pairs."""
         raise NotImplementedError
 
-    def task_at(self, step: Tensor, names: Sequence[str]) -> Tensor:
-        """The position in `names` of the task that trains at `step`."""
+    def turn_at(
+        self, step: Tensor, names: Sequence[str], labelled: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Marks the task whose turn it is, and the one that trains on a batch, if any does.
+
+        A turn of one step passes to the next task that has labels in the batch. Otherwise batches
+        of one task each could fall out of step with the turns, and never be trained on.
+        """
         turns = self.turns(names)
-        ends = ops.cumsum(ops.convert_to_tensor([steps for _, steps in turns], "int32"))
+        tasks = ops.convert_to_tensor([names.index(name) for name, _ in turns], "int32")
+        lengths = ops.cast(ops.convert_to_tensor([length for _, length in turns]), step.dtype)
+        ends = ops.cumsum(lengths)
         turn = ops.sum(ops.cast(ops.mod(step, ends[-1]) >= ends, "int32"))
-        return ops.take(ops.convert_to_tensor([names.index(n) for n, _ in turns], "int32"), turn)
+        waits = ops.mod(ops.arange(len(names), dtype="int32") - ops.take(tasks, turn), len(names))
+        is_due = ops.equal(waits, 0)
+        is_next = ops.equal(waits, ops.min(ops.where(labelled, waits, len(names))))
+        return is_due, labelled & ops.where(ops.take(lengths, turn) > 1, is_due, is_next)
 
     def get_config(self) -> dict[str, Any]:
         return constructor_arguments(self)
@@ -46,6 +59,11 @@ class Alternating(Schedule):
         if not isinstance(every, Mapping | None):
             raise ValueError(f"`every` must be a dict by task name. Received: {every!r}.")
         self.every = {k: checks.whole_number(f"every[{k!r}]", v) for k, v in (every or {}).items()}
+        if math.lcm(*self.every.values()) > _MOST_ROUNDS:
+            raise ValueError(
+                f"`every` must repeat within {_MOST_ROUNDS:,} rounds. Received: {every!r}. Choose "
+                "smaller numbers, or numbers with common factors."
+            )
 
     def turns(self, names: Sequence[str]) -> list[tuple[str, int]]:
         checks.task_names("every", self.every, names)
@@ -63,9 +81,12 @@ class Sequential(Schedule):
 
     def __init__(self, steps: int | Mapping[str, int]) -> None:
         self.steps = (
-            {k: checks.whole_number(f"steps[{k!r}]", v) for k, v in steps.items()}
+            {
+                k: checks.whole_number(f"steps[{k!r}]", v, 1, checks.MOST_ROWS)
+                for k, v in steps.items()
+            }
             if isinstance(steps, Mapping)
-            else checks.whole_number("steps", steps)
+            else checks.whole_number("steps", steps, 1, checks.MOST_ROWS)
         )
 
     def turns(self, names: Sequence[str]) -> list[tuple[str, int]]:

@@ -55,6 +55,7 @@ class Task:
     standardize: bool = False
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
+    standardize_is_default: bool = dataclasses.field(default=False, compare=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
@@ -103,7 +104,7 @@ class Task:
             classes: A count, or the class values in the order of the prediction's columns.
         """
         if isinstance(classes, numbers.Number | str):
-            count = checks.whole_number("classes", classes, minimum=2)
+            count = checks.whole_number("classes", classes, minimum=2, maximum=checks.MOST_CLASSES)
             return cls(name, "multiclass", count, given, ignore_label)
         values = tuple(classes)  # type: ignore[arg-type]
         if len(set(values)) != len(values) or len(values) < 2 or any(v != v for v in values):
@@ -123,7 +124,7 @@ class Task:
         ignore_label: Label | None = None,
     ) -> Self:
         """Several yes-or-no answers. Labels are 0 and 1, shaped (rows, num_labels)."""
-        units = checks.whole_number("num_labels", num_labels)
+        units = checks.whole_number("num_labels", num_labels, maximum=checks.MOST_CLASSES)
         return cls(name, "multilabel", units, given, ignore_label)
 
     @classmethod
@@ -132,7 +133,7 @@ class Task:
         name: str,
         units: int = 1,
         *,
-        standardize: bool = True,
+        standardize: bool | None = None,
         mean: float | Sequence[float] | None = None,
         std: float | Sequence[float] | None = None,
         given: str | None = None,
@@ -142,10 +143,13 @@ class Task:
 
         Args:
             standardize: Compute the loss on `(label - mean) / std`, so that a target's unit does
-                not decide how much the task counts.
+                not decide how much the task counts. That is the default, but a task with a loss
+                of your own must say True or False.
             mean: With `std`, the statistics to use; by default those of the first `fit`.
         """
-        units = checks.whole_number("units", units)
+        units = checks.whole_number("units", units, maximum=checks.MOST_CLASSES)
+        is_default = checks.one_of("standardize", standardize, [None, True, False]) is None
+        standardize = is_default or bool(standardize)
         if (mean is None) != (std is None) or (mean is not None and not standardize):
             raise ValueError(
                 f"Task {name!r} needs both `mean` and `std` with `standardize=True`, or neither. "
@@ -153,7 +157,7 @@ class Task:
             )
         task = cls(name, "regression", units, given, ignore_label, standardize=standardize)
         if mean is None:
-            return task
+            return dataclasses.replace(task, standardize_is_default=is_default)
         return dataclasses.replace(
             task,
             mean=tuple(checks.number("mean", v) for v in _per_unit("mean", mean, units)),
@@ -210,7 +214,8 @@ class Task:
         return cls(**config)
 
     def __repr__(self) -> str:
-        return f"Task({', '.join(f'{k}={v!r}' for k, v in self.get_config().items())})"
+        shown = {k: v for k, v in self.get_config().items() if k != "standardize_is_default"}
+        return f"Task({', '.join(f'{key}={value!r}' for key, value in shown.items())})"
 
 
 def check_tasks(tasks: Any) -> tuple[Task, ...]:

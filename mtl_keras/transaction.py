@@ -12,10 +12,10 @@ from mtl_keras.types import Tensor
 _open = threading.local()  # Each device's step is traced in its own thread.
 
 
-def note(record: Any) -> None:
+def note(layer: keras.Layer, record: Any) -> None:
     """Lets a layer hand a structure of tensors to the training step that is running it."""
     if transaction := getattr(_open, "innermost", None):
-        transaction.notes.append(record)
+        transaction.notes.setdefault(id(layer), []).append(record)
 
 
 class Transaction(keras.StatelessScope):
@@ -30,7 +30,7 @@ class Transaction(keras.StatelessScope):
     def __init__(self, values: Iterable[tuple[keras.Variable, Tensor]] = ()) -> None:
         super().__init__(collect_losses=True, initialize_variables=False)
         self.state_mapping = {id(variable): value for variable, value in values}
-        self.notes: list[Any] = []
+        self.notes: dict[int, list[Any]] = {}
         self.changed: dict[int, keras.Variable] = {}
 
     def __enter__(self) -> Self:
@@ -51,8 +51,10 @@ class Transaction(keras.StatelessScope):
             return self.original_scope.get_current_value(variable)
         return value
 
-    def commit(self, when: Tensor | None = None) -> None:
-        """Makes the recorded assignments, or makes them only if `when` is true."""
-        for key, variable in self.changed.items():
-            value = self.state_mapping[key]
-            variable.assign(value if when is None else ops.where(when, value, variable.value))
+    def commit(self, when: Tensor | None = None, only_trainable: bool = False) -> None:
+        """Makes the recorded assignments, unless `when` is false, and forgets them."""
+        for key, variable in list(self.changed.items()):
+            if variable.trainable or not only_trainable:
+                del self.changed[key]
+                value = self.state_mapping.pop(key)
+                variable.assign(value if when is None else ops.where(when, value, variable.value))

@@ -6,3 +6,5 @@ Tensor: TypeAlias = Any
 """A tensor of the active backend, or a symbolic `keras.KerasTensor`."""
 
 Shape: TypeAlias = tuple[int | None, ...]
+
+Logs: TypeAlias = dict[str, Tensor]

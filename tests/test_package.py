@@ -23,6 +23,7 @@ LEVELS = [
     {"models", "callbacks", "datasets", "tables", "loading"},
     {"analysis", "plot"},
 ]
+SOURCES = sorted((ROOT / "mtl_keras").rglob("*.py"))
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -35,26 +36,52 @@ def test_import_adds_no_heavy_library():
     assert not {"matplotlib", "pygraphviz", "sklearn", "scipy"} & set(added)
 
 
-def test_imports_point_down_and_stay_out_of_keras_internals():
+def imports_of(file):
+    """The dotted names that a source file imports from this package."""
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("mtl_keras"):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_down():
     level = {name: number for number, names in enumerate(LEVELS, start=1) for name in names}
-    for file in (ROOT / "mtl_keras").rglob("*.py"):
-        source, part = (
-            file.read_text(encoding="utf-8"),
-            file.relative_to(ROOT).with_suffix("").parts[1],
-        )
-        # The one exception: `fit` takes custom adapters, but their base has no public name.
-        assert source.count("keras.src") == file.match("training/runs.py")
-        for node in ast.walk(ast.parse(source)) if not part.startswith("__") else ():
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("mtl_keras"):
-                for name in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    assert level.get(name, 0) <= level.get(part, 0), (file, name)
+    for file in SOURCES:
+        part = file.relative_to(ROOT).with_suffix("").parts[1]
+        for name in imports_of(file) if not part.startswith("__") else ():
+            assert level.get(name.split(".")[1], 0) <= level.get(part, 0), (file, name)
+
+
+def test_the_plain_path_knows_nothing_of_the_fast_one():
+    outside = (file for file in SOURCES if file.parent.name != "fast")
+    users = {f.name for f in outside if any(".fast" in name for name in imports_of(f))}
+    assert users == {"compiled.py", "trainer.py"}
+
+
+def test_private_names_of_other_objects_stand_in_one_file():
+    def is_private(name):
+        is_namedtuples = name == "_replace"
+        return name == "__internal__" or (re.fullmatch(r"_[a-z]\w*", name) and not is_namedtuples)
+
+    of_keras = {name for name in dir(keras.Function) + dir(keras.Model) if is_private(name)}
+    found = set()
+    for file in SOURCES:
+        source = file.read_text(encoding="utf-8")
+        names = re.findall(r"keras\.src|tensorflow\.python|attr\(\w+, \"_[a-z]", source)
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Attribute) and is_private(node.attr):
+                is_own = ast.unparse(node.value) in ("self", "cls") and node.attr not in of_keras
+                names += [] if is_own else [node.attr]
+            elif isinstance(node, ast.ClassDef):
+                names += of_keras & {getattr(member, "name", None) for member in node.body}
+        found |= {(file.name, name) for name in names}
+    assert {file for file, _ in found} == {"keras_internals.py"}, found
 
 
 def test_docstring_examples():
     names = [
         m.name
         for m in pkgutil.walk_packages(mtl.__path__, "mtl_keras.")
-        if ".backend." not in m.name
+        if not re.search("jax|torch", m.name)
     ]
     imports = {"mtl": mtl, "keras": keras, "np": np, "pd": pd}
     results = [

@@ -63,7 +63,7 @@ def compare(
     seeds = (
         list(seeds)
         if isinstance(seeds, Sequence)
-        else list(range(checks.whole_number("seeds", seeds)))
+        else list(range(checks.whole_number("seeds", seeds, maximum=checks.MOST_COPIES)))
     )
     if not seeds or len({checks.whole_number("seeds", seed, 0) for seed in seeds}) < len(seeds):
         raise ValueError(

@@ -146,16 +146,19 @@ class Runner:
 
 def _alone(model: MultiTaskModel, task: Task) -> MultiTaskModel:
     """The part of an untrained model that serves one task, with its loss and optimizer."""
-    assert model._plan
-    arguments = model._plan.arguments
-    losses = checks.by_task("loss", arguments["loss"], [t.name for t in model.tasks])
+    assert model.compilation
+    arguments = model.compilation.arguments
+    losses = checks.by_task("loss", arguments.loss, [t.name for t in model.tasks])
     alone = model.select([task.name])
     alone.compile(
         model.optimizer,
         loss=losses.get(task.name),
         run_eagerly=model.run_eagerly,
-        jit_compile=arguments["jit_compile"],
-        task_optimizers={k: v for k, v in arguments["task_optimizers"].items() if k == task.name},
+        jit_compile=arguments.jit_compile,
+        optimize=arguments.optimize,
+        task_optimizers={
+            k: v for k, v in (arguments.task_optimizers or {}).items() if k == task.name
+        },
     )
     return alone
 

@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn import metrics
 
 from mtl_keras.tasks import Task
+from mtl_keras.training import inspection
 from mtl_keras.training.model import MultiTaskModel
 
 
@@ -112,7 +113,7 @@ def score_tasks(model: MultiTaskModel, x: Any, y: Any, batch_size: int | None) -
             f"`model` must be an mtl.MultiTaskModel. Received: {type(model).__name__}."
         )
     labels = model.read_labels(x, y)
-    predictions = model.predict(x, batch_size, verbose=0)
+    predictions = inspection.scores(model, x, batch_size)
     return [_entries(task, values, predictions[task.name]) for task, values in labels.items()]
 
 

@@ -11,8 +11,9 @@ from sklearn.model_selection import GroupShuffleSplit
 
 from mtl_keras import checks
 from mtl_keras.datasets.splits import Split
-from mtl_keras.training.feeds import count_rows, is_stream
-from mtl_keras.training.label_values import as_array
+from mtl_keras.training.data.inputs import count_rows
+from mtl_keras.training.data.label_values import as_array
+from mtl_keras.training.data.sources import is_stream
 
 FOLDS = 10
 

@@ -73,7 +73,8 @@ class Balancer:
         """Makes a piece of state.
 
         A `per_task` variable is shaped (tasks, *shape). A task's entry keeps its value through
-        any batch in which that task is not active, whatever is assigned to it.
+        any batch in which that task is not active, whatever is assigned to it. For whole numbers
+        use the `dtype` "int": on a GPU, TensorFlow keeps "int32" variables out of XLA's reach.
         """
         value = np.full((self.num_tasks, *shape) if per_task else shape, initial, dtype)
         variable = keras.Variable(value, dtype=dtype, trainable=False, autocast=False, name=name)

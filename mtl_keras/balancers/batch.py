@@ -29,10 +29,6 @@ class Outcome:
     weights: Tensor | None = None
     deviation: Tensor | None = None
 
-    def counted(self, weighted: bool) -> Tensor:
-        """What each label counts for: 0 if it is missing, else 1 or its weight."""
-        return self.mask * self.weights if weighted and self.weights is not None else self.mask
-
     def correct(self) -> Tensor:
         """For a classification task, 1.0 where the likeliest class is the label."""
         if self.task.kind == "multiclass":

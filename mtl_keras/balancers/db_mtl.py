@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from keras import ops
 
 from mtl_keras import checks
+from mtl_keras.balancers import float64
 from mtl_keras.balancers.base import LOSS_FLOOR
 from mtl_keras.balancers.batch import Batch
 from mtl_keras.balancers.gradient import GradientBalancer
@@ -43,4 +44,5 @@ class DBMTL(GradientBalancer):
         norms = ops.sqrt(sum(ops.sum(ops.square(mean), axis=1) for mean in self.means))
         longest = ops.max(ops.where(batch.active, norms, 0.0))
         weights = ops.where(batch.active, batch.loss_weights * longest / (norms + 1e-8), 0.0)
-        return [ops.matmul(weights, mean) for mean in self.means]
+        with float64.exact_products():
+            return [ops.matmul(weights, mean) for mean in self.means]

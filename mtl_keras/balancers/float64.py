@@ -8,28 +8,39 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
 from keras import ops
 
+from mtl_keras import keras_internals
 from mtl_keras.types import Tensor
 
 _MOST_ENTRIES_A_SWEEP = 20_000
 
+# PyTorch's device for Apple's GPUs.
+_DEVICES_WITHOUT_FLOAT64 = ("mps",)
+
+enabled: Callable[[], AbstractContextManager[Any]]
+"""A context in which float64 exists."""
+exact_products: Callable[[], AbstractContextManager[Any]] = contextlib.nullcontext
+"""A context in which a GPU does not round the factors of a float32 product to 10 bits."""
+compiled: Callable[[Any], Any]
+xp: Any
+
 if keras.backend.backend() == "jax":
     import jax
 
-    xp: Any = jax.numpy
-    compiled: Callable[[Any], Any] = jax.jit
+    xp, compiled = jax.numpy, jax.jit
+    exact_products = functools.partial(jax.default_matmul_precision, "highest")
 
     @contextlib.contextmanager
-    def _precisely() -> Iterator[None]:
-        # A GPU would otherwise round the factors of a float32 product to 10 bits.
-        with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+    def _with_x64() -> Iterator[None]:
+        with jax.enable_x64(True), exact_products():
             yield
 
-    enabled: Callable[[], Any] = _precisely
+    enabled = _with_x64
 
     def cast(values: Any, dtype: str = "float64") -> Tensor:
         return xp.asarray(values).astype(dtype)
@@ -50,12 +61,17 @@ elif keras.backend.backend() == "torch":
         def __getattr__(self, name: str) -> Any:
             return getattr(torch, name)
 
-    xp = _TorchAsNumPy()
-    enabled = contextlib.nullcontext
-    compiled = torch.no_grad()
+    def _on_a_device_with_float64() -> AbstractContextManager[Any]:
+        lacks_float64 = ops.zeros(()).device.type in _DEVICES_WITHOUT_FLOAT64
+        return keras.device("cpu") if lacks_float64 else contextlib.nullcontext()
+
+    xp, compiled, enabled = _TorchAsNumPy(), torch.no_grad(), _on_a_device_with_float64
 
     def cast(values: Any, dtype: str = "float64") -> Tensor:
-        return torch.as_tensor(values, dtype=getattr(torch, dtype), device=ops.zeros(()).device)
+        # Moved first, since the device that it comes from may lack the new dtype.
+        device = ops.zeros(()).device
+        moved = values.to(device) if torch.is_tensor(values) else values
+        return torch.as_tensor(moved, dtype=getattr(torch, dtype), device=device)
 
     def solve(matrix: Tensor, vector: Tensor) -> Tensor:
         return torch.linalg.solve_ex(matrix, vector[..., None])[0][..., 0]
@@ -63,10 +79,12 @@ elif keras.backend.backend() == "torch":
 else:
     import tensorflow as tf
 
-    xp = ops
-    enabled = contextlib.nullcontext
-    # A solver is thousands of tiny operations, so it gets XLA even when the model does not.
-    compiled = functools.partial(tf.function, jit_compile=True, autograph=False)
+    def _with_xla_if_admitted(function: Callable[..., Any]) -> Callable[..., Any]:
+        """A solver is thousands of tiny operations, so it gets XLA even when the model does not."""
+        with_xla = tf.function(function, jit_compile=True, autograph=False)
+        return lambda *args: (with_xla if keras_internals.admits_xla() else function)(*args)
+
+    xp, compiled, enabled = ops, _with_xla_if_admitted, contextlib.nullcontext
 
     def cast(values: Any, dtype: str = "float64") -> Tensor:
         return ops.convert_to_tensor(values, dtype)

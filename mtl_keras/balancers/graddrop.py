@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-import keras
 from keras import ops
 
-from mtl_keras import checks
+from mtl_keras import checks, draws
 from mtl_keras.balancers.batch import Batch
 from mtl_keras.balancers.gradient import GradientBalancer
 from mtl_keras.saving import register
@@ -40,8 +39,7 @@ class GradDrop(GradientBalancer):
     def _drop(self, rows: list[Tensor], weights: list[Tensor], leaks: list[Tensor]) -> Tensor:
         # Row by row, since each operation on the whole block would make another copy of it.
         purity = ops.divide_no_nan(sum(map(ops.relu, rows)), sum(map(ops.abs, rows)))
-        draws = keras.random.uniform(ops.shape(purity), dtype="float32", seed=self.generator)
-        keeps_positive = draws < purity
+        keeps_positive = draws.uniform(ops.shape(purity), self.generator) < purity
         return sum(
             row * ops.where(ops.equal(row > 0, keeps_positive), weight, weight * leak)
             for row, weight, leak in zip(rows, weights, leaks, strict=True)

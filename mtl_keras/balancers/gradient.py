@@ -54,11 +54,13 @@ class GradientBalancer(Balancer):
                 f"Received: {dtype} shaped {tuple(jacobian.shape)}."
             )
         batch = self._batch_for(jacobian.shape[0], jacobian.shape[1], losses)
-        with float64.enabled(), self.changing_only(batch.active):
-            return float64.cast(self._combine(jacobian, dtype, batch), dtype)
+        with self.changing_only(batch.active):
+            return self._combine(jacobian, dtype, batch)
 
     def _combine(self, jacobian: Any, dtype: str, batch: Batch) -> Tensor:
-        return self.direction([ops.convert_to_tensor(jacobian, "float32")], batch)[0]
+        direction = self.direction([ops.convert_to_tensor(jacobian, "float32")], batch)[0]
+        with float64.enabled():
+            return float64.cast(direction, dtype)
 
     def _batch_for(self, rows: int, columns: int, losses: Any) -> Batch:
         if losses is None and self.needs_losses:
@@ -105,7 +107,7 @@ class GramBalancer(GradientBalancer):
     def bind(self, tasks: Sequence[Task], sizes: Sequence[int] = ()) -> None:
         super().bind(tasks, sizes)
         if self.update_every > 1:
-            self._age = self.add_variable("age", self.update_every, per_task=False, dtype="int32")
+            self._age = self.add_variable("age", self.update_every, per_task=False, dtype="int")
             shape = (self.num_tasks,)
             self._solved = self.add_variable("solved", 0, shape, per_task=False)
             self._solved_for = self.add_variable("solved_for", 0, shape, per_task=False)
@@ -134,7 +136,7 @@ class GramBalancer(GradientBalancer):
             with float64.enabled():
                 gram = Gram.of(matrix, batch.active, batch.losses, max(epsilons, default=0.0))
                 gram = gram if factors is None else gram.scaled(float64.cast(factors))
-                solved = float64.xp.where(batch.active, float64.cast(self.weights(gram)), 0.0)
+                solved = float64.xp.where(gram.active, float64.cast(self.weights(gram)), 0.0)
                 # 0 * inf: a method must not hide a gradient that overflowed.
                 return solved + 0 * float64.xp.sum(gram.matrix)
 
@@ -144,7 +146,10 @@ class GramBalancer(GradientBalancer):
         due = (self._age >= self.update_every) | ops.any(ops.not_equal(active, self._solved_for))
         matrix = ops.cond(due, measure, skip)
         with Transaction() as solving:
-            self._solved.assign(float64.cast(weights(matrix), "float32"))
+            solved = weights(matrix)
+            with float64.enabled():
+                solved = float64.cast(solved, "float32")
+            self._solved.assign(solved)
             self._solved_for.assign(active)
             self._age.assign(0)
         solving.commit(when=due)
@@ -152,7 +157,8 @@ class GramBalancer(GradientBalancer):
         return ops.convert_to_tensor(self._solved)
 
     def _combine(self, jacobian: Any, dtype: str, batch: Batch) -> Tensor:
-        precise = float64.cast(jacobian)
-        block = precise if dtype == "float64" else float64.cast(jacobian, "float32")
-        weights = float64.cast(self.solve(lambda: [block], batch))
-        return float64.xp.sum(weights[:, None] * precise, axis=0)
+        with float64.enabled():
+            precise = float64.cast(jacobian)
+            block = precise if dtype == "float64" else float64.cast(jacobian, "float32")
+            weights = float64.cast(self.solve(lambda: [block], batch))
+            return float64.cast(float64.xp.sum(weights[:, None] * precise, axis=0), dtype)

@@ -37,6 +37,7 @@ class Gram:
 
     @classmethod
     def of(cls, matrix: Tensor, active: Tensor, losses: Tensor, epsilon: float) -> Self:
+        active = float64.cast(active, "bool")
         matrix = xp.where(active[:, None] & active[None, :], matrix, 0.0)
         return cls(matrix, active, float64.cast(losses), epsilon)
 
@@ -88,7 +89,7 @@ class Gram:
 
 def products(jacobian: Sequence[Tensor]) -> Tensor:
     """J J' in float64, from J's blocks of columns, each shaped (tasks, n)."""
-    blocks = [float64.cast(b) if _is_exact(b) else b for b in jacobian]
+    blocks = [float64.cast(b, "float64" if _is_exact(b) else _dtype(b)) for b in jacobian]
     return sum(map(_product, blocks))
 
 
@@ -107,10 +108,14 @@ def _product(block: Tensor) -> Tensor:
 
 def rounding(jacobian: Sequence[Tensor]) -> float:
     """The relative error in `products(jacobian)`."""
-    if all(keras.backend.standardize_dtype(block.dtype) == "float64" for block in jacobian):
+    if all(_dtype(block) == "float64" for block in jacobian):
         return float(np.finfo("float64").eps)
     single = float(np.finfo("float32").eps)
     return single**2 if all(map(_is_exact, jacobian)) else single
+
+
+def _dtype(block: Tensor) -> str:
+    return keras.backend.standardize_dtype(block.dtype)
 
 
 def _is_exact(block: Tensor) -> bool:

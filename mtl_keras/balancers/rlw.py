@@ -1,7 +1,6 @@
 """Random loss weighting."""
 
-import keras
-
+from mtl_keras import draws
 from mtl_keras.balancers.base import LossBalancer
 from mtl_keras.balancers.batch import Batch
 from mtl_keras.saving import register
@@ -26,5 +25,4 @@ class RLW(LossBalancer):
         self.generator = self.add_seed(self.seed)
 
     def weights(self, batch: Batch) -> Tensor:
-        draws = keras.random.normal((self.num_tasks,), dtype="float32", seed=self.generator)
-        return batch.softmax(draws)
+        return batch.softmax(draws.normal(self.num_tasks, self.generator))

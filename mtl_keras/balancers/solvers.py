@@ -3,6 +3,7 @@
 import keras
 from keras import ops
 
+from mtl_keras import draws
 from mtl_keras.balancers import float64
 from mtl_keras.balancers.float64 import xp
 from mtl_keras.types import Tensor
@@ -46,7 +47,7 @@ def step_inside(shrinkage: Tensor, share: float) -> Tensor:
 
 def random_partners(num_tasks: int, seed: keras.random.SeedGenerator) -> Tensor:
     """Row i lists the other tasks in a fresh random order, then i itself."""
-    keys = keras.random.uniform((num_tasks, num_tasks), dtype="float32", seed=seed)
+    keys = draws.uniform((num_tasks, num_tasks), seed)
     return ops.argsort(keys + 2 * ops.eye(num_tasks, dtype="float32"), axis=1)
 
 

@@ -24,6 +24,8 @@ class Uncertainty(LossBalancer):
         learning_rate: Adam's rate for s.
     """
 
+    needs_positive_losses = True
+
     def __init__(self, *, form: str = "kendall", learning_rate: float = 0.025) -> None:
         self.form = checks.one_of("form", form, ["kendall", "liebel_korner"])
         self.learning_rate = checks.positive("learning_rate", learning_rate)

@@ -28,7 +28,7 @@ def clinc150(*, path: str | os.PathLike[str] | None = None, length: int = 28) ->
         path: A folder with data_full.json and domains.json, instead of a download.
         length: Requests are cut or padded to this many words.
     """
-    checks.whole_number("length", length)
+    checks.whole_number("length", length, maximum=checks.MOST_UNITS)
     files = [
         keras.utils.get_file(name, _URL + name, file_hash=sha, cache_subdir="datasets/clinc150")
         if path is None

@@ -22,7 +22,7 @@ def multi_digits(*, rows: int = 12_000, seed: int = 0) -> Dataset:
     Args:
         rows: Training pairs. Validation and test each get a sixth as many.
     """
-    checks.whole_number("rows", rows, minimum=6)
+    checks.whole_number("rows", rows, minimum=6, maximum=checks.MOST_ROWS)
     digits, rng = load_digits(), np.random.default_rng(seed)
     source = Dataset.from_rows([], Split(digits.images / 16, {"label": digits.target}), seed)
     sizes = ((source.train, rows), (source.validation, rows // 6), (source.test, rows // 6))
@@ -60,7 +60,7 @@ def mnist_mtl(
     a dict of "image" and "task_id". Always answering no scores 90%, so use balanced accuracy.
     `source` and `data` are as for `multi_mnist`.
     """
-    checks.whole_number("rows_per_task", rows_per_task)
+    checks.whole_number("rows_per_task", rows_per_task, maximum=checks.MOST_ROWS)
     tasks, rng = [Task.binary(f"is_{digit}") for digit in range(10)], np.random.default_rng(seed)
 
     def spread(split: Split, limit: int | None) -> Split:

@@ -18,7 +18,9 @@ def logic_gates(
     """
     rng = np.random.default_rng(seed)
     corners = np.repeat(
-        [[0, 0], [0, 1], [1, 0], [1, 1]], checks.whole_number("points", points), axis=0
+        [[0, 0], [0, 1], [1, 0], [1, 1]],
+        checks.whole_number("points", points, maximum=checks.MOST_ROWS),
+        axis=0,
     )
     checks.positive("side", side)
     checks.number("noise", noise, minimum=0)
@@ -48,12 +50,14 @@ def correlated_tasks(
     `info["weights"]` holds w.
     """
     checks.number("correlation", correlation, -1, 1)
-    checks.whole_number("rows", rows, minimum=10)
-    checks.whole_number("features", features, minimum=2)
+    checks.whole_number("rows", rows, minimum=10, maximum=checks.MOST_ROWS)
+    checks.whole_number("features", features, minimum=2, maximum=checks.MOST_UNITS)
     rng = np.random.default_rng(seed)
     u, v = np.linalg.qr(rng.standard_normal((features, 2)))[0].T
     weights = scale * np.stack([u, correlation * u + np.sqrt(1 - correlation**2) * v])
-    a, b = rng.standard_normal((2, checks.whole_number("sines", sines, minimum=0)))
+    a, b = rng.standard_normal(
+        (2, checks.whole_number("sines", sines, minimum=0, maximum=checks.MOST_UNITS))
+    )
     x = rng.standard_normal((rows, features), "float32")
     linear = weights @ x.T
     y = linear + np.sin(a * linear[..., None] + b).sum(axis=-1) + rng.normal(0, 0.1, linear.shape)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import keras
 
 from mtl_keras import checks
+from mtl_keras.keras_internals import parts
 
 Block: TypeAlias = int | keras.Layer | Callable[[], keras.Layer]
 Units: TypeAlias = Block | Sequence[Block]
@@ -16,13 +17,16 @@ Units: TypeAlias = Block | Sequence[Block]
 
 def blocks_of(argument: str, units: Units) -> list[Block]:
     blocks = list(units) if isinstance(units, list | tuple) else [units]
+    checks.whole_number(f"len({argument})", len(blocks), 0, checks.MOST_COPIES)
     for block in blocks:
         if not callable(block) and not (isinstance(block, numbers.Integral) and int(block) > 0):
             raise ValueError(
                 f"`{argument}` must hold widths of 1 or more, such as (64, 32), or functions that "
                 f"return a layer or model. Received: {units!r}."
             )
-    return [b if callable(b) else checks.whole_number(argument, b) for b in blocks]
+    return [
+        b if callable(b) else checks.whole_number(argument, b, 1, checks.MOST_UNITS) for b in blocks
+    ]
 
 
 def make(block: Block, names: Sequence[str], **dense_options: Any) -> list[keras.Layer]:
@@ -52,7 +56,7 @@ def copy_of(layer: keras.Layer, name: str) -> keras.Layer:
     description = keras.saving.serialize_keras_object(layer)
     description["config"]["name"] = name
     description.pop("compile_config", None)
-    classes = {type(part).__name__: type(part) for part in layer._flatten_layers()}
+    classes = {type(part).__name__: type(part) for part in parts(layer)}
     # The description comes from a live object, not from a file.
     copy = keras.saving.deserialize_keras_object(description, classes, safe_mode=False)
     if layer.weights:
@@ -62,7 +66,7 @@ def copy_of(layer: keras.Layer, name: str) -> keras.Layer:
 
 def _reseed(layer: keras.Layer, identity: str) -> None:
     """An initializer object gives the same values every time, so each layer gets its own."""
-    for position, part in enumerate(layer._flatten_layers()):
+    for position, part in enumerate(parts(layer)):
         for name, value in list(vars(part).items()):
             if isinstance(value, keras.Initializer) and "seed" in (config := value.get_config()):
                 if isinstance(config["seed"], int):

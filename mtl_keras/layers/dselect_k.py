@@ -35,7 +35,10 @@ class DSelectKGate(Gate):
         entropy: float = 1e-6,
         **kwargs: Any,
     ) -> None:
-        super().__init__(checks.whole_number("num_experts", num_experts, minimum=2), **kwargs)
+        super().__init__(
+            checks.whole_number("num_experts", num_experts, minimum=2, maximum=checks.MOST_COPIES),
+            **kwargs,
+        )
         self.k = checks.whole_number("k", k)
         if k > num_experts:
             raise ValueError(f"`k` must be at most num_experts={num_experts}. Received: {k}.")

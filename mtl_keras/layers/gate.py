@@ -21,7 +21,9 @@ class Gate(Layer):
 
     def __init__(self, num_experts: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.num_experts = checks.whole_number("num_experts", num_experts)
+        self.num_experts = checks.whole_number(
+            "num_experts", num_experts, maximum=checks.MOST_COPIES
+        )
         self.supports_masking = True
 
     def build(self, input_shape: Shape) -> None:

@@ -31,11 +31,11 @@ class Head(keras.layers.Dense):
         self.rescale, self.return_standard = rescale, return_standard
 
     def build(self, input_shape: Shape) -> None:
-        super().build(input_shape)
-        if self.rescale:
+        if self.rescale:  # First, since a Dense with LoRA takes no more weights once it is built.
             self.mean = self.add_weight((self.units,), "zeros", trainable=False, name="mean")
             self.std = self.add_weight((self.units,), "ones", trainable=False, name="std")
             self.fitted = self.add_weight((), "zeros", trainable=False, name="fitted")
+        super().build(input_shape)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         standard = super().call(inputs)

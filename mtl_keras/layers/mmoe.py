@@ -41,8 +41,10 @@ class MMoE(Layer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.num_tasks = checks.whole_number("num_tasks", num_tasks)
-        self.num_experts = checks.whole_number("num_experts", num_experts)
+        self.num_tasks = checks.whole_number("num_tasks", num_tasks, maximum=checks.MOST_UNITS)
+        self.num_experts = checks.whole_number(
+            "num_experts", num_experts, maximum=checks.MOST_COPIES
+        )
         widths = blocks_of("expert_units", expert_units) or [0]
         self.expert_units = tuple(checks.whole_number("expert_units", width) for width in widths)
         self.activation, self.kernel_initializer = activation, kernel_initializer

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from mtl_keras import checks
+from mtl_keras import checks, draws
 from mtl_keras.layers.base import Layer
 from mtl_keras.saving import register
 from mtl_keras.types import Shape, Tensor
@@ -43,7 +43,11 @@ class SNR(Layer):
     ) -> None:
         super().__init__(**kwargs)
         self.variant = checks.one_of("variant", variant, ["trans", "aver"])
-        self.units = None if units is None else checks.whole_number("units", units)
+        self.units = (
+            None
+            if units is None
+            else checks.whole_number("units", units, maximum=checks.MOST_UNITS)
+        )
         self.l0, self.beta = checks.number("l0", l0, minimum=0), checks.positive("beta", beta)
         self.seed, self.generator = seed, keras.random.SeedGenerator(seed)
 
@@ -93,7 +97,7 @@ class SNR(Layer):
         return previous_mask[0] if previous_mask else None
 
     def _sample(self) -> Tensor:
-        u = keras.random.uniform(self.logits.shape, 1e-6, 1 - 1e-6, "float32", self.generator)
+        u = 1e-6 + (1 - 2e-6) * draws.uniform(self.logits.shape, self.generator)
         return _stretch((ops.log(u) - ops.log1p(-u) + self.logits) / self.beta)
 
 

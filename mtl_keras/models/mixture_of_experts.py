@@ -78,7 +78,10 @@ def mmoe(
 
 
 def _experts(x: Tensor, count: int, units: Units, activation: Any, initializer: Any) -> Tensor:
-    names = [f"expert_{e + 1}" for e in range(checks.whole_number("num_experts", count))]
+    names = [
+        f"expert_{e + 1}"
+        for e in range(checks.whole_number("num_experts", count, maximum=checks.MOST_COPIES))
+    ]
     return stack_experts(
         parallel(
             [x] * count,

@@ -41,9 +41,9 @@ def ple(
         num_task_experts: For each task at each level.
     """
     check(x, tasks)
-    checks.whole_number("num_levels", num_levels)
-    checks.whole_number("num_shared_experts", num_shared_experts)
-    checks.whole_number("num_task_experts", num_task_experts, minimum=0)
+    checks.whole_number("num_levels", num_levels, maximum=checks.MOST_LEVELS)
+    checks.whole_number("num_shared_experts", num_shared_experts, maximum=checks.MOST_COPIES)
+    checks.whole_number("num_task_experts", num_task_experts, minimum=0, maximum=checks.MOST_COPIES)
     streams, shared_stream = [x] * len(tasks), x
     for level in range(1, num_levels + 1):
         prefixes = names_for(tasks, f"level_{level}")

@@ -10,7 +10,7 @@ from keras import ops
 from mtl_keras import layers
 from mtl_keras.layers.copies import copy_of
 from mtl_keras.models.replay import call_like, replay
-from mtl_keras.training.graph import Graph, Step, Value
+from mtl_keras.training.graph.graph import Call, Graph, Value
 from mtl_keras.training.model import MultiTaskModel
 from mtl_keras.types import Tensor
 
@@ -20,7 +20,7 @@ def prune(model: MultiTaskModel) -> MultiTaskModel:
 
     It drops each `SNR` connection whose serving gate is 0, and the layers that only those used.
     """
-    structure = getattr(model, "_structure", None)
+    structure = getattr(model, "structure", None)
     if structure is None or not any(isinstance(layer, layers.SNR) for layer in model.layers):
         raise ValueError(
             f"`model` {model.name!r} has no connections to prune. Build it with mtl.models.snr, "
@@ -31,16 +31,16 @@ def prune(model: MultiTaskModel) -> MultiTaskModel:
     kept = _kept_inputs(graph, list(outputs.values()))
     copies: dict[Any, keras.Layer] = {}
 
-    def rebuild(step: Step, symbols: Mapping[Value, Tensor]) -> Any:
-        operation, inputs = step.operation, [symbols[step.inputs[j]] for j in kept[step]]
+    def rebuild(call: Call, symbols: Mapping[Value, Tensor]) -> Any:
+        operation, inputs = call.operation, [symbols[call.inputs[j]] for j in kept[call]]
         if isinstance(operation, layers.SNR):
-            return operation.keeping(kept[step], [x.shape for x in inputs])(inputs)
-        if step.weights and operation not in copies:
+            return operation.keeping(kept[call], [x.shape for x in inputs])(inputs)
+        if call.weights and operation not in copies:
             copies[operation] = copy_of(operation, operation.name)
-        return call_like(step, copies.get(operation, operation), inputs)
+        return call_like(call, copies.get(operation, operation), inputs)
 
-    steps = [step for step in graph.steps if step in kept]
-    symbols = replay(steps, {value: value.symbol for value in graph.inputs}, rebuild)
+    calls = [call for call in graph.calls if call in kept]
+    symbols = replay(calls, {value: value.symbol for value in graph.inputs}, rebuild)
     marked = map(graph.value_of, structure.representation)
     pruned = MultiTaskModel(
         model.input,
@@ -50,30 +50,30 @@ def prune(model: MultiTaskModel) -> MultiTaskModel:
         other_tasks=structure.other_tasks,
         name=model.name,
     )
-    pruned._structure.scales.update({n: s for n, s in structure.scales.items() if not s.in_head})
+    pruned.structure.scales.update({n: s for n, s in structure.scales.items() if not s.in_head})
     return pruned
 
 
-def _kept_inputs(graph: Graph, outputs: Sequence[Value]) -> dict[Step, list[int]]:
-    """The steps that the outputs still need, each with the positions of the inputs it keeps."""
-    kept: dict[Step, list[int]] = {}
+def _kept_inputs(graph: Graph, outputs: Sequence[Value]) -> dict[Call, list[int]]:
+    """The calls that the outputs still need, each with the positions of the inputs it keeps."""
+    kept: dict[Call, list[int]] = {}
     needed = set(outputs)
 
-    def keep(step: Step, positions: Iterable[int]) -> None:
-        kept[step] = list(positions)
-        needed.update(step.inputs[j] for j in kept[step])
+    def keep(call: Call, positions: Iterable[int]) -> None:
+        kept[call] = list(positions)
+        needed.update(call.inputs[j] for j in kept[call])
 
     def follow_open_connections() -> None:
-        for step in reversed(graph.steps):
-            if step in kept or not needed.intersection(step.outputs):
+        for call in reversed(graph.calls):
+            if call in kept or not needed.intersection(call.outputs):
                 continue
-            is_open = np.ones(len(step.inputs))
-            if isinstance(step.operation, layers.SNR):
-                is_open = ops.convert_to_numpy(step.operation.serving_gates())
-            keep(step, np.flatnonzero(is_open).tolist())
+            is_open = np.ones(len(call.inputs))
+            if isinstance(call.operation, layers.SNR):
+                is_open = ops.convert_to_numpy(call.operation.serving_gates())
+            keep(call, np.flatnonzero(is_open).tolist())
 
     follow_open_connections()
-    while closed := [step for step in kept if not kept[step]]:
+    while closed := [call for call in kept if not kept[call]]:
         # With all connections off, one stays to give the zeros their shape; a free one if any.
         keep(closed[0], [int(np.argmax([value in needed for value in closed[0].inputs]))])
         follow_open_connections()

@@ -10,7 +10,7 @@ from mtl_keras.models.blocks import assemble, check, heads, inputs_of, names_for
 from mtl_keras.models.replay import call_like, replay
 from mtl_keras.naming import layer_name
 from mtl_keras.tasks import Task
-from mtl_keras.training.graph import Graph, Step, Value
+from mtl_keras.training.graph.graph import Call, Graph, Value
 from mtl_keras.training.model import MultiTaskModel
 from mtl_keras.types import Tensor
 
@@ -42,14 +42,14 @@ def _own_copy(x: Tensor, task: Task) -> Tensor:
     graph = Graph(keras.Model(inputs_of(x), x), inline=False)
     copies: dict[Any, keras.Layer] = {}
 
-    def rebuild(step: Step, symbols: Mapping[Value, Tensor]) -> Any:
-        operation, inputs = step.operation, [symbols[value] for value in step.inputs]
-        if any(weight.trainable for weight in step.weights):
+    def rebuild(call: Call, symbols: Mapping[Value, Tensor]) -> Any:
+        operation, inputs = call.operation, [symbols[value] for value in call.inputs]
+        if any(weight.trainable for weight in call.weights):
             if operation not in copies:
                 copies[operation] = copy_of(operation, layer_name(task.name, operation.name))
-            return call_like(step, copies[operation], inputs)
-        if all(symbols[value] is value.symbol for value in step.inputs):
-            return [value.symbol for value in step.outputs]
-        return call_like(step, operation, inputs)
+            return call_like(call, copies[operation], inputs)
+        if all(symbols[value] is value.symbol for value in call.inputs):
+            return [value.symbol for value in call.outputs]
+        return call_like(call, operation, inputs)
 
-    return replay(graph.steps, {v: v.symbol for v in graph.inputs}, rebuild)[graph.value_of(x)]
+    return replay(graph.calls, {v: v.symbol for v in graph.inputs}, rebuild)[graph.value_of(x)]

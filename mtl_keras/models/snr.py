@@ -34,7 +34,7 @@ def snr(
         l0: The penalty for each open connection. More gives a smaller pruned model.
     """
     check(x, tasks)
-    checks.whole_number("num_subnetworks", num_subnetworks)
+    checks.whole_number("num_subnetworks", num_subnetworks, maximum=checks.MOST_LEVELS)
     levels = blocks_of("subnetwork_units", subnetwork_units)
     if not levels:
         raise ValueError("`subnetwork_units` needs at least one level, such as (32, 16).")

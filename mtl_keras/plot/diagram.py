@@ -10,9 +10,9 @@ from typing import Any
 import keras
 import pygraphviz
 
-from mtl_keras import checks, layers
+from mtl_keras import checks, keras_internals, layers
 from mtl_keras.plot.style import FilePath, task_colour
-from mtl_keras.training.graph import Graph, ancestors
+from mtl_keras.training.graph.graph import Graph, ancestors
 
 _SHARED, _INPUT, _OTHER = "#bcd9f2", "#ececec", "#ffffff"
 _TABLE = '<table border="0" cellspacing="0" cellpadding="1">'
@@ -50,13 +50,13 @@ def architecture(model: keras.Model, path: FilePath = None) -> Diagram:
     Args:
         path: A .png, .svg or .pdf file to write.
     """
-    functional = getattr(model, "_functional", model)
-    if not hasattr(functional, "_nodes_by_depth"):
+    functional = keras_internals.functional(model)
+    if functional is None:
         raise ValueError(
             f"`model` must be a functional model with known inputs. Received: {model!r}."
         )
     graph = Graph(functional, inline=False)
-    outputs = _named_outputs(functional)
+    outputs = model.structure.outputs if hasattr(model, "structure") else _named_outputs(functional)
     tasks = [task.name for task in model.tasks] if hasattr(model, "tasks") else list(outputs)
     users: dict[Any, set[int]] = defaultdict(set)
     for index, name in enumerate(tasks):
@@ -65,8 +65,8 @@ def architecture(model: keras.Model, path: FilePath = None) -> Diagram:
             *(t.given for t in getattr(model, "tasks", ()) if t.name == name and t.entire_space),
         ]
         for value in ancestors((graph.value_of(outputs[n]) for n in reads), through_stops=False):
-            if value.step:
-                users[value.step.operation].add(index)
+            if value.call:
+                users[value.call.operation].add(index)
 
     drawing = pygraphviz.AGraph(
         directed=True, ranksep="0.35", nodesep="0.25", pad="0.2", fontname="Helvetica"
@@ -76,13 +76,13 @@ def architecture(model: keras.Model, path: FilePath = None) -> Diagram:
     )
     drawing.edge_attr.update(color="#666666", arrowsize="0.7", fontname="Helvetica", fontsize="10")
     for symbol in functional.inputs:
-        _add_node(drawing, symbol._keras_history.operation, symbol, _INPUT)
-    for step in graph.steps:
-        owners = users[step.operation]
+        _add_node(drawing, keras_internals.producer(symbol), symbol, _INPUT)
+    for call in graph.calls:
+        owners = users[call.operation]
         colour = (
             _SHARED if len(owners) > 1 else task_colour(min(owners), 0.65) if owners else _OTHER
         )
-        _add_node(drawing, step.operation, step.outputs[0].symbol, colour)
+        _add_node(drawing, call.operation, call.outputs[0].symbol, colour)
     for edge in keras.utils.model_to_dot(functional).get_edges():
         drawing.add_edge(edge.get_source(), edge.get_destination())
     for name, symbol in outputs.items():
@@ -90,8 +90,8 @@ def architecture(model: keras.Model, path: FilePath = None) -> Diagram:
         drawing.add_node(
             f"output {id(name)}", label=label, shape="plaintext", style="", height="0.25"
         )
-        drawing.add_edge(str(id(symbol._keras_history.operation)), f"output {id(name)}")
-    for tie in model._structure.ties if hasattr(model, "_structure") else ():
+        drawing.add_edge(str(id(keras_internals.producer(symbol))), f"output {id(name)}")
+    for tie in model.structure.ties if hasattr(model, "structure") else ():
         tied = [str(id(model.get_layer(name))) for name in tie.layers]
         for a, b in itertools.pairwise(tied):
             drawing.add_edge(
@@ -108,7 +108,7 @@ def architecture(model: keras.Model, path: FilePath = None) -> Diagram:
 def _named_outputs(model: keras.Model) -> dict[str, Any]:
     if isinstance(model.output, dict):
         return model.output
-    return {symbol._keras_history.operation.name: symbol for symbol in model.outputs}
+    return {keras_internals.producer(symbol).name: symbol for symbol in model.outputs}
 
 
 def _add_node(drawing: pygraphviz.AGraph, operation: Any, output: Any, colour: str) -> None:

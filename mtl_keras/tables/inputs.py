@@ -71,7 +71,8 @@ def table_input(
         "max_length": max_length,
     }
     limits = {key: checks.whole_number(key, value) for key, value in limits.items()}
-    checks.whole_number("embedding_units", embedding_units)
+    checks.whole_number("bins", limits["bins"], maximum=checks.MOST_UNITS)
+    checks.whole_number("embedding_units", embedding_units, maximum=checks.MOST_UNITS)
     # In a fixed order, so that the order of the columns cannot change the model.
     features = sorted(
         (c for c in frame.columns if c not in labels and overrides.get(c) != "exclude"), key=str

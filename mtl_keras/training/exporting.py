@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import keras
-import numpy as np
 
+from mtl_keras.training.trainer import Trainer
 from mtl_keras.types import Tensor
 
 
 def export(
-    model: Any,
+    model: Trainer,
     filepath: Any,
     format: str,
     verbose: bool | None,
@@ -19,18 +19,13 @@ def export(
 ) -> None:
     # A plain model on the same layers leaves the training state behind.
     plain = keras.Model(model.input, model.output, name=model.name)
-    readers = model._structure.table_readers
+    readers = model.structure.table_readers
     if readers and format == "tf_saved_model" and signature is None:
         _export_raw_columns(
             plain, [reader.raw_columns() for reader in readers], filepath, verbose, options
         )
         return
-    # ONNX export needs a model that has been called.
-    plain(
-        keras.tree.map_structure(
-            lambda s: np.zeros([n or 1 for n in s.shape], s.dtype), model.input
-        )
-    )
+    plain(plain.input)  # ONNX export needs a model that has been called.
     plain.export(filepath, format, verbose, signature, **options)
 
 
@@ -47,13 +42,11 @@ def _export_raw_columns(
         return tf.TensorSpec(symbol.shape, symbol.dtype, symbol.name)
 
     archive = keras.export.ExportArchive()
-    encoded = [keras.tree.map_structure(spec, model.input)]
-    network = archive.track_and_add_endpoint("encoded", model, encoded, **options)
     signature = {name: column for table in tables for name, column in table.signature.items()}
     made = {name for table in tables for name in table.outputs}
     signature |= {symbol.name: spec(symbol) for symbol in model.inputs if symbol.name not in made}
 
-    @tf.function(input_signature=[signature], autograph=False)
+    @tf.autograph.experimental.do_not_convert
     def serve(columns: Mapping[str, Tensor]) -> Any:
         inputs = dict(columns)
         for table in tables:
@@ -63,7 +56,8 @@ def _export_raw_columns(
     for table in tables:
         for resource in table.resources:
             archive.track(resource)
-    archive.add_endpoint("serve", serve)
-    # The first endpoint becomes the default signature.
-    archive._endpoint_names.reverse()
+    # The first endpoint becomes the default signature. It is traced only when it is written.
+    archive.add_endpoint("serve", serve, [signature])
+    encoded = [keras.tree.map_structure(spec, model.input)]
+    network = archive.track_and_add_endpoint("encoded", model, encoded, **options)
     archive.write_out(str(filepath), verbose=verbose is not False)

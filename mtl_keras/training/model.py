@@ -1,35 +1,34 @@
 """The model that every builder returns."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import keras
 import numpy as np
 
-from mtl_keras import checks
+from mtl_keras import checks, keras_internals
 from mtl_keras.saving import register
 from mtl_keras.tasks import Task, conditions
 from mtl_keras.ties import Tie
-from mtl_keras.training import pacing, probes
-from mtl_keras.training.chunks import is_chunked
+from mtl_keras.training import inspection
+from mtl_keras.training.data.chunks import is_chunked
 from mtl_keras.training.exporting import export
-from mtl_keras.training.graph import ancestors
-from mtl_keras.training.runs import Batches
-from mtl_keras.training.sharing import Sharing
-from mtl_keras.training.stored import FORMAT_VERSION, Stored
+from mtl_keras.training.graph.graph import ancestors
+from mtl_keras.training.saving import FORMAT_VERSION, Saving
 from mtl_keras.training.structure import Structure, name_outputs
 from mtl_keras.types import Tensor
 
 
 @register
-class MultiTaskModel(Stored):
+class MultiTaskModel(Saving):
     """A functional `keras.Model` that trains several tasks by name, under any balancer.
 
     Args:
         inputs: As for `keras.Model`.
         outputs: Final predictions: a dict by task name, or a list named by its layers.
-        tasks: What each output is. Without them, losses come from `compile`, as in Keras.
+        tasks: What each output is. Without them, losses come from `compile` and predictions
+            have the form of `outputs`, as in Keras.
         representation: The tensor, or list of them, that `representation()` returns. By default,
             the last ones that several tasks use.
         ties: `mtl.Tie` penalties between layers.
@@ -56,31 +55,43 @@ class MultiTaskModel(Stored):
         other_tasks: Sequence[Task] = (),
         **kwargs: Any,
     ) -> None:
-        outputs, tasks = name_outputs(outputs, tasks, other_tasks)
-        super().__init__(inputs, outputs, *args, **kwargs)
+        if (clone := keras_internals.take_clone(outputs)) and tasks is None:
+            source = clone.source.structure
+            tasks = source.tasks if isinstance(outputs, Mapping) else None
+            other_tasks = source.other_tasks
+            representation = [clone.symbols[id(symbol)] for symbol in source.representation]
+            ties = [
+                Tie([clone.names[name] for name in tie.layers], tie.penalty, tie.strength)
+                for tie in source.ties
+            ]
+        # Without tasks, the model returns its outputs in the form that they were given in.
+        keeps_form = tasks is None and not isinstance(outputs, Mapping)
+        named, tasks = name_outputs(outputs, tasks, other_tasks)
+        super().__init__(inputs, outputs if keeps_form else named, *args, **kwargs)
         if isinstance(representation, keras.KerasTensor):
             representation = [representation]
         # Keras copies the graph when `inputs` are not `keras.Input`s.
-        outputs = {name: self.output[name] for name in outputs}
-        self._structure = Structure(self, outputs, tasks, other_tasks, representation or (), ties)
+        symbols = self.outputs if keeps_form else [self.output[name] for name in named]
+        named = dict(zip(named, symbols, strict=True))
+        self.structure = Structure(self, named, tasks, other_tasks, representation or (), ties)
 
     @property
     def tasks(self) -> list[Task]:
-        return list(self._structure.tasks)
+        return list(self.structure.tasks)
 
     @property
     def shared_weights(self) -> list[keras.Variable]:
         """The trainable weights that more than one task trains."""
-        structure = self._structure
-        reads = [[structure.graph.value_of(structure.outputs[t.name])] for t in self.tasks]
-        marked = [structure.graph.value_of(symbol) for symbol in structure.representation]
-        return (
-            self._plan.sharing if self._plan else Sharing(structure.graph, reads, marked)
-        ).shared_weights
+        if self.compilation:
+            return self.compilation.sharing.shared_weights
+        reads = [
+            [self.structure.graph.value_of(self.structure.outputs[t.name])] for t in self.tasks
+        ]
+        return self.structure.sharing(reads).shared_weights
 
     @property
     def losses(self) -> list[Tensor]:
-        return super().losses + [group.penalty() for group in self._structure.tied]
+        return super().losses + [group.penalty() for group in self.structure.tied]
 
     def predict(
         self,
@@ -89,38 +100,33 @@ class MultiTaskModel(Stored):
         verbose: Any = "auto",
         steps: int | None = None,
         callbacks: Any = None,
-    ) -> dict[str, np.ndarray]:
-        """As `keras.Model.predict`. Returns probabilities, or values in the targets' units."""
-        if batch_size is None and steps is None and not callbacks:
-            batch_size = pacing.rows_to_predict(self)
-        options = (batch_size, verbose, steps, callbacks)
-        if self._structure.table_readers and is_chunked(x):
-            parts = [
-                self.predict(chunk, *options) for chunk in (x() if callable(x) else x) if len(chunk)
-            ]
-            return {
-                name: np.concatenate([part[name] for part in parts])
-                for name in self._structure.outputs
-            }
-        running = self.steps_per_execution
-        if self._plan and self._plan.arguments["steps_per_execution"] == "auto":
-            self.steps_per_execution = 1  # A callback may call this in the middle of `fit`.
-        try:
-            x = self._structure.read_inputs(x)[0]
-            if self._takes_runs and self.steps_per_execution == 1 and Batches.can_hold(x):
-                x = Batches((x,), batch_size, steps)
-            predictions = super().predict(x, *options)
-        finally:
-            self.steps_per_execution = running
-        return {name: predictions[name] for name in self._structure.outputs}
+    ) -> Any:
+        """As `keras.Model.predict`. Returns probabilities, or values in the targets' units.
 
-    def predict_on_batch(self, x: Any) -> dict[str, np.ndarray]:
-        predictions = super().predict_on_batch(self._structure.read_inputs(x)[0])
-        return {name: predictions[name] for name in self._structure.outputs}
+        They come as a dict by task; or for a model without `tasks`, in the form of its `outputs`.
+        """
+        chunks: Iterable[Any] = [x]
+        if self.structure.table_readers and is_chunked(x):
+            chunks = filter(len, x() if callable(x) else x)
+        inputs = (self.structure.read_inputs(chunk)[0] for chunk in chunks)
+        parts = [self._predict(part, batch_size, verbose, steps, callbacks) for part in inputs]
+        if len(parts) == 1:
+            return self._in_order(parts[0])
+        return self._in_order(keras.tree.map_structure(lambda *own: np.concatenate(own), *parts))
+
+    def predict_on_batch(self, x: Any) -> Any:
+        return self._in_order(super().predict_on_batch(self.structure.read_inputs(x)[0]))
+
+    def _in_order(self, predictions: Any) -> Any:
+        """Some backends sort a dict's keys."""
+        is_by_task = (
+            isinstance(predictions, Mapping) and predictions.keys() == self.structure.outputs.keys()
+        )
+        return self.structure.by_name(predictions) if is_by_task else predictions
 
     def select(self, names: Sequence[str]) -> "MultiTaskModel":
         """An uncompiled model of these tasks only, on the same weights."""
-        structure = self._structure
+        structure = self.structure
         names = [names] if isinstance(names, str) else list(names)
         by_name = {task.name: task for task in (*structure.tasks, *structure.other_tasks)}
         checks.task_names("names", names, list(structure.outputs))
@@ -135,14 +141,14 @@ class MultiTaskModel(Stored):
         ]
         outputs = {name: structure.outputs[name] for name in names}
         kept = ancestors(map(structure.outer_graph.value_of, outputs.values()))
-        layers = {value.step.operation.name for value in kept if value.step}
+        layers = {value.call.operation.name for value in kept if value.call}
         ties = [
             Tie(tied, tie.penalty, tie.strength)
             for tie in structure.ties
             if len(tied := [name for name in tie.layers if name in layers]) > 1
         ]
         selected = MultiTaskModel(
-            probes.inputs_behind(self, list(outputs.values())),
+            inspection.inputs_behind(self, list(outputs.values())),
             outputs,
             tasks,
             representation=[
@@ -152,7 +158,7 @@ class MultiTaskModel(Stored):
             other_tasks=[task for name, task in by_name.items() if name not in names],
             name=self.name,
         )
-        selected._structure.scales = {n: s for n, s in structure.scales.items() if n in names}
+        selected.structure.scales = {n: s for n, s in structure.scales.items() if n in names}
         return selected
 
     def export(
@@ -168,33 +174,33 @@ class MultiTaskModel(Stored):
 
     def encode(self, frame: Any) -> dict[str, np.ndarray]:
         """A table as the arrays that the network takes, and so its ONNX and LiteRT exports."""
-        if not self._structure.table_readers:
+        if not self.structure.table_readers:
             raise ValueError(
                 "This model reads no table. Build it on `mtl.table_input(frame, tasks)`."
             )
-        return self._structure.read_inputs(frame)[0]
+        return self.structure.read_inputs(frame)[0]
 
     def read_labels(self, x: Any, y: Any = None) -> dict[Task, np.ndarray]:
         """Each task's labels as training sees them: numbers or class ids, and NaN for none."""
-        return probes.labels(self, x, y)
+        return inspection.labels(self, x, y)
 
     def representation(self, x: Any, batch_size: int = 256) -> Any:
         """The shared features for `x`: an array, or a list if there are several tensors."""
-        found = probes.compute(self, probes.representation(self._structure), x, batch_size)
+        found = inspection.compute(self, inspection.representation(self.structure), x, batch_size)
         return found[0] if len(found) == 1 else found
 
     def gates(self, x: Any, batch_size: int = 256) -> dict[str, np.ndarray]:
         """For each task, the (rows, experts) weights of the gate nearest its output."""
-        return probes.by_task(self, "gates", x, batch_size)
+        return inspection.gates(self, x, batch_size)
 
     def routes(self, x: Any, batch_size: int = 256) -> dict[str, np.ndarray]:
         """For each task, the (rows, depth) ids of the blocks that it runs; -1 is PASS."""
-        return probes.by_task(self, "routes", x, batch_size)
+        return inspection.routes(self, x, batch_size)
 
     def get_config(self) -> dict[str, Any]:
-        structure = self._structure
+        structure = self.structure
         own = {
-            "tasks": list(structure.tasks),
+            "tasks": list(structure.tasks) if isinstance(self.output, Mapping) else None,
             "other_tasks": list(structure.other_tasks),
             "ties": list(structure.ties),
             "representation": [structure.address(symbol) for symbol in structure.representation],

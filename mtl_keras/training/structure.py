@@ -7,13 +7,17 @@ import keras
 import numpy as np
 import pandas as pd
 
+from mtl_keras.keras_internals import producer
 from mtl_keras.naming import layer_name
 from mtl_keras.tasks import Task, check_tasks
 from mtl_keras.ties import Tie
-from mtl_keras.training.faults import check_ids
-from mtl_keras.training.graph import Graph, Value, origin
-from mtl_keras.training.penalties import TiedKernels
-from mtl_keras.training.scales import TargetScale
+from mtl_keras.training import hooks
+from mtl_keras.training.data.inputs import check_ids
+from mtl_keras.training.graph.graph import Graph, Value, logits_of, origin
+from mtl_keras.training.graph.outputs import Output
+from mtl_keras.training.graph.sharing import Sharing
+from mtl_keras.training.objective.penalties import TiedKernels
+from mtl_keras.training.objective.scales import TargetScale
 from mtl_keras.types import Tensor
 
 
@@ -21,9 +25,11 @@ class Structure:
     """A plain object, so that Keras neither tracks nor saves what it holds.
 
     Attributes:
+        outputs: The symbolic outputs by name, the tasks' first.
+        graph: The model's calls, with nested models opened up; in `outer_graph` they are not.
         other_tasks: Tasks whose labels are read or tolerated, though they are not outputs.
         representation: The tensors marked as the shared features.
-        table_readers: The layers that have a `read_table` method.
+        table_readers: The layers that turn a table into inputs.
     """
 
     def __init__(
@@ -39,8 +45,8 @@ class Structure:
         self.graph = Graph(model)
         self.outer_graph = Graph(model, inline=False)
         self.representation = [self._find(item) for item in representation]
-        operations = dict.fromkeys(step.operation for step in self.graph.steps)
-        self.table_readers = [layer for layer in operations if hasattr(layer, "read_table")]
+        operations = dict.fromkeys(call.operation for call in self.graph.calls)
+        self.table_readers = [r for op in operations if (r := hooks.find(op, hooks.ReadsTables))]
         self.ties = tuple(ties)
         self.tied = [TiedKernels(tie, group) for tie in ties for group in tie.kernels(model)]
         self.scales: dict[str, TargetScale] = {}
@@ -48,9 +54,21 @@ class Structure:
             output = self.graph.value_of(outputs[task.name])
             self._check_output(task, output)
             if task.standardize:
-                self.scales[task.name] = TargetScale(
-                    task, (step := origin(output).step) and step.operation
-                )
+                last = origin(output).call
+                self.scales[task.name] = TargetScale(task, last and last.operation)
+
+    def sharing(self, reads: Sequence[Sequence[Value]]) -> Sharing:
+        """Who trains which weight, given the values that each task's loss reads."""
+        return Sharing(self.graph, reads, list(map(self.graph.value_of, self.representation)))
+
+    def by_name(self, results: Any) -> dict[str, Any]:
+        """What the model returns, as a dict in the order of `outputs`."""
+        if isinstance(results, Mapping):
+            return {name: results[name] for name in self.outputs}
+        return dict(zip(self.outputs, keras.tree.flatten(results), strict=True))
+
+    def output(self, name: str) -> Output:
+        return Output(self.graph, self.graph.value_of(self.outputs[name]))
 
     def read_inputs(self, x: Any, y: Any = None) -> tuple[Any, Any]:
         """Turns a table into the model's inputs. The labels then default to its columns."""
@@ -75,10 +93,10 @@ class Structure:
     def address(self, symbol: Tensor) -> list[Any]:
         """Names a tensor in a way that survives saving: layer, call and output."""
         value = self.outer_graph.value_of(symbol)
-        name = symbol._keras_history.operation.name
+        name = producer(symbol).name
         return [
             name,
-            self._calls(name).index(value.step.outputs if value.step else [value]),
+            self._calls(name).index(value.call.outputs if value.call else [value]),
             value.index,
         ]
 
@@ -94,8 +112,8 @@ class Structure:
 
     def _calls(self, name: str) -> list[list[Value]]:
         graph = self.outer_graph
-        inputs = [[v] for v in graph.inputs if v.symbol._keras_history.operation.name == name]
-        return inputs or [step.outputs for step in graph.steps if step.operation.name == name]
+        inputs = [[v] for v in graph.inputs if producer(v.symbol).name == name]
+        return inputs or [call.outputs for call in graph.calls if call.operation.name == name]
 
     def _check_output(self, task: Task, output: Value) -> None:
         shape = output.symbol.shape
@@ -104,7 +122,7 @@ class Structure:
                 f"Task {task.name!r} needs an output shaped (rows, ..., {task.units}), but has "
                 f"{shape}. Make the output with `task.head(features)`."
             )
-        if task.activation and not self.graph.logits_of(output, task.activation):
+        if task.activation and not logits_of(output, task.activation):
             raise ValueError(
                 f"The output of task {task.name!r} must end in a {task.activation}, so that its "
                 "loss can be computed from the logits. Make it with `task.head(features)`."
@@ -124,7 +142,7 @@ def name_outputs(
         )
     if not isinstance(outputs, Mapping):
         real_names = {layer_name(task.name): task.name for task in tasks or ()}
-        layers = [output._keras_history.operation.name for output in listed]
+        layers = [producer(output).name for output in listed]
         if len(set(layers)) < len(layers):
             raise ValueError(
                 f"A list of `outputs` is named by its layers, but these repeat: {layers}. "

@@ -11,7 +11,7 @@ from pathlib import Path
 import keras
 
 import mtl_keras as mtl
-from mtl_keras.training.stored import FORMAT_VERSION
+from mtl_keras.training.saving import FORMAT_VERSION
 from tests.contracts.zoo import OPTIONS, build
 from tests.helpers import array
 from tests.tables.frames import make_frame, table_model

@@ -34,7 +34,7 @@ def test_committed_models_open_whole(file):
 def test_committed_models_train_on_as_they_would_have(file):
     expected = json.loads(file.with_suffix(".json").read_text())
     found = trained.describe(mtl.load_model(file), file.stem)
-    if BACKEND != "tensorflow" and file.stem in trained.RANDOM:
+    if BACKEND != "tensorflow" and file.stem.startswith(trained.BY_BACKEND):
         del expected["resumed"]
     for part, values in expected.items():
         close(found[part], values, 1e-4 if part == "resumed" else 1e-5)

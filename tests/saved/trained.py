@@ -14,7 +14,7 @@ import pandas as pd
 from keras import layers, ops
 
 import mtl_keras as mtl
-from mtl_keras.training.stored import FORMAT_VERSION
+from mtl_keras.training.saving import FORMAT_VERSION
 from tests.helpers import BALANCERS, array, data_for, mixed_tasks, small_model
 from tests.tables.frames import TASKS, make_frame
 
@@ -24,9 +24,9 @@ ROUTERS = {
     "actor_critic": {"policy": "approximator"},
     "q_learning": {"agents": "single"},
 }
-# Their training draws random numbers, which differ between backends.
-RANDOM = ("RLW", "PCGrad", "GradVac", "GradDrop", "dropout", *(f"router-{n}" for n in ROUTERS))
-VECTORS = [mtl.Task.regression("zeta", 2), mtl.Task.regression("alpha", 2)]
+# Each backend draws its own random numbers, and has its own way with an id that a batch repeats.
+BY_BACKEND = ("RLW", "PCGrad", "GradVac", "GradDrop", "dropout", "columns", "router")
+VECTORS = [mtl.Task.regression("zeta", 2, standardize=True), mtl.Task.regression("alpha", 2)]
 
 
 @keras.saving.register_keras_serializable("tests")

@@ -33,7 +33,7 @@ class BlockBank(Layer):
 
     def __init__(self, block: keras.Layer, num_blocks: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.num_blocks = checks.whole_number("num_blocks", num_blocks)
+        self.num_blocks = checks.whole_number("num_blocks", num_blocks, maximum=checks.MOST_COPIES)
         # In a function, so that Keras does not count the pattern's weights as the bank's.
         self._pattern = lambda: block
 

@@ -57,7 +57,7 @@ class Routing(Layer):
             )
         self.task_names = tuple(task_names)
         self.num_blocks = len(task_names) if num_blocks is None else num_blocks
-        self.repeats = checks.whole_number("repeats", repeats)
+        self.repeats = checks.whole_number("repeats", repeats, maximum=checks.MOST_LEVELS)
         self.allow_pass = checks.one_of("allow_pass", allow_pass, [None, True, False])
         self.banks = [
             BlockBank(block, self.num_blocks, dtype=self.dtype_policy) for block in blocks
@@ -109,7 +109,7 @@ class Routing(Layer):
                 ops.shape(x)[0], len(self.router.policies), self.generator
             )
         x, decisions = self._route(x, tasks, draws, training)
-        note((tasks, decisions))
+        note(self, (tasks, decisions))
         if ids is not None:
             return x
         return list(ops.unstack(ops.reshape(x, (-1, count, *ops.shape(x)[1:])), count, axis=1))

@@ -60,9 +60,13 @@ class Router(Layer):
                 f"`num_agents`={num_agents} needs agents='dispatcher', not {agents!r}."
             )
         self.num_agents = (
-            None if num_agents is None else checks.whole_number("num_agents", num_agents)
+            None
+            if num_agents is None
+            else checks.whole_number("num_agents", num_agents, maximum=checks.MOST_COPIES)
         )
-        self.policy_units = checks.whole_number("policy_units", policy_units)
+        self.policy_units = checks.whole_number(
+            "policy_units", policy_units, maximum=checks.MOST_UNITS
+        )
         default_rate = 0.05 if learner == "wpl" else 0.01
         self.learning_rate = checks.number(
             "learning_rate", default_rate if learning_rate is None else learning_rate, 0, 1

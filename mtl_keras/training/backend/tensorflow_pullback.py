@@ -1,36 +1,36 @@
 """Backward passes on TensorFlow, from one recorded forward pass."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 
-from mtl_keras import devices
+from mtl_keras import devices, keras_internals
+from mtl_keras.training.backend.base import Cotangents, stack_cotangents
 from mtl_keras.types import Tensor
 
 _MOST_TASKS_UNROLLED = 3  # A loop is traced once for all tasks, but costs as much as a few.
 _TASKS_AT_ONCE = 2  # Small operations overlap, at the price of a row in the making for each.
 
 
-class Pullback:
+class TapePullback:
     def __init__(self, tape: tf.GradientTape, outputs: list[Tensor], sources: list[Tensor]) -> None:
         self._tape, self._outputs, self._sources = tape, outputs, sources
 
-    def __call__(self, cotangents: Sequence[Any], wanted: Sequence[int]) -> list[Tensor | None]:
+    def __call__(self, cotangents: Cotangents, wanted: Sequence[int]) -> list[Tensor | None]:
         pairs = [(o, c) for o, c in zip(self._outputs, cotangents, strict=True) if c is not None]
         if not pairs or not wanted:
             return [None] * len(wanted)
         outputs, seeds = zip(*pairs, strict=True)
         return self._tape.gradient(list(outputs), [self._sources[i] for i in wanted], list(seeds))
 
-    def each(self, cotangents: Sequence[Sequence[Any]], wanted: Sequence[int]) -> list[Tensor]:
+    def each(self, cotangents: Sequence[Cotangents], wanted: Sequence[int]) -> list[Tensor]:
         """Each task writes its row in place; stacking rows would hold each twice."""
         sources, count = [self._sources[i] for i in wanted], len(cotangents)
         # Zeros would be folded into a constant, and kept.
         blocks = [tf.raw_ops.Empty(shape=(count, tf.size(s)), dtype=s.dtype) for s in sources]
-        in_xla = bool(tf.__internal__.get_enclosing_xla_context())
+        in_xla = keras_internals.is_inside_xla()
 
-        def write(task: Tensor, blocks: list[Tensor], seeds: Sequence[Any]) -> list[Tensor]:
+        def write(task: Tensor, blocks: list[Tensor], seeds: Cotangents) -> list[Tensor]:
             index, rows = tf.reshape(task, [1]), map(_as_row, self(seeds, wanted), sources)
             pairs = zip(blocks, rows, strict=True)
             if in_xla:
@@ -44,7 +44,7 @@ class Pullback:
                 with tf.control_dependencies(written[-_TASKS_AT_ONCE:][0]):
                     written.append(write(task, written[-1], seeds))
             return written[-1]
-        stacked = [_stack(seeds) for seeds in zip(*cotangents, strict=True)]
+        stacked = [stack_cotangents(seeds) for seeds in zip(*cotangents, strict=True)]
 
         def advance(task: Tensor, blocks: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
             seeds = [None if stack is None else tf.gather(stack, task) for stack in stacked]
@@ -54,13 +54,6 @@ class Pullback:
             lambda task, _: task < count, advance, (0, blocks), parallel_iterations=_TASKS_AT_ONCE
         )
         return blocks
-
-
-def _stack(seeds: Sequence[Tensor | None]) -> Tensor | None:
-    like = next((seed for seed in seeds if seed is not None), None)
-    if like is None:
-        return None
-    return tf.stack([tf.zeros_like(like) if seed is None else seed for seed in seeds])
 
 
 def _as_row(gradient: Tensor | None, source: Tensor) -> Tensor:

@@ -7,15 +7,16 @@ from typing import Any
 import keras
 import torch
 
+from mtl_keras.training.backend.base import Backend, Cotangents, Extras, State
 from mtl_keras.transaction import Transaction
-from mtl_keras.types import Tensor
+from mtl_keras.types import Logs, Tensor
 
 
 class _Pullback:
     def __init__(self, outputs: Sequence[Tensor], leaves: Sequence[Tensor]) -> None:
         self._outputs, self._leaves = outputs, leaves
 
-    def __call__(self, cotangents: Sequence[Any], wanted: Sequence[int]) -> list[Tensor | None]:
+    def __call__(self, cotangents: Cotangents, wanted: Sequence[int]) -> list[Tensor | None]:
         pairs = zip(self._outputs, cotangents, strict=True)
         used = [
             (output, seed) for output, seed in pairs if seed is not None and output.requires_grad
@@ -28,7 +29,7 @@ class _Pullback:
             torch.autograd.grad(outputs, leaves, seeds, retain_graph=True, allow_unused=True)
         )
 
-    def each(self, cotangents: Sequence[Sequence[Any]], wanted: Sequence[int]) -> list[Tensor]:
+    def each(self, cotangents: Sequence[Cotangents], wanted: Sequence[int]) -> list[Tensor]:
         columns = zip(*(self(seeds, wanted) for seeds in cotangents), strict=True)
         return [
             torch.stack(
@@ -38,51 +39,40 @@ class _Pullback:
         ]
 
 
-def differentiate(function: Callable[..., Any], sources: Sequence[Any]) -> tuple[Any, Any, Any]:
-    values = (s.value if isinstance(s, keras.Variable) else s for s in sources)
-    leaves = [value.detach().requires_grad_() for value in values]
-    pairs = [
-        (s, leaf) for s, leaf in zip(sources, leaves, strict=True) if isinstance(s, keras.Variable)
-    ]
-    with torch.enable_grad(), Transaction(pairs) as scope:
-        outputs, extras = function(leaves)
-    scope.commit()
-    return outputs, extras, _Pullback(outputs, leaves)
+class Torch(Backend):
+    def differentiate(
+        self,
+        function: Callable[[list[Tensor]], tuple[list[Tensor], Extras]],
+        sources: Sequence[keras.Variable | Tensor],
+    ) -> tuple[list[Tensor], Extras, _Pullback]:
+        leaves = list(map(_leaf, sources))
+        pairs = zip(sources, leaves, strict=True)
+        as_leaves = Transaction((s, leaf) for s, leaf in pairs if isinstance(s, keras.Variable))
+        with torch.enable_grad(), as_leaves:
+            outputs, extras = function(leaves)
+        as_leaves.commit()
+        return outputs, extras, _Pullback(outputs, leaves)
 
+    def apply(
+        self,
+        optimizer: keras.Optimizer,
+        gradients: Sequence[Tensor | None],
+        weights: Sequence[keras.Variable],
+        when: Tensor,
+    ) -> None:
+        if when:
+            optimizer.apply(gradients, weights)
 
-def apply(
-    optimizer: keras.Optimizer, gradients: list[Tensor], variables: list[Any], when: Tensor
-) -> None:
-    if when:
-        optimizer.apply(gradients, variables)
+    def read_only(
+        self, function: Callable[..., Any], variables: Sequence[keras.Variable]
+    ) -> Callable[..., Any]:
+        return torch.no_grad()(function)
 
+    def run_step(self, step: Callable[[Any], Logs], state: State, *args: Any, **kwargs: Any) -> Any:
+        with torch.no_grad():
+            return step(*args, **kwargs)
 
-@contextlib.contextmanager
-def repeatable(seed: keras.Variable, step: keras.Variable) -> Iterator[None]:
-    """On PyTorch, a Dropout without a seed draws from the global generator, which is not saved."""
-    with torch.random.fork_rng():
-        torch.manual_seed(int(seed.value) + int(step.value))
-        yield
-
-
-def read_only(function: Callable[..., Any], variables: Sequence[Any]) -> Callable[..., Any]:
-    return torch.no_grad()(function)
-
-
-def dense(gradient: Tensor) -> Tensor:
-    return gradient
-
-
-stored_values = dense
-
-
-class Trainer(keras.Model):
-    _takes_runs = False
-
-    def _loops_well(self, has_streams: bool) -> bool:
-        return False
-
-    def _variable_scope(self) -> Any:
+    def variable_scope(self, model: keras.Model) -> contextlib.AbstractContextManager[Any]:
         if torch.distributed.is_initialized():
             raise NotImplementedError(
                 "MultiTaskModel does not sum gradients across torch.distributed processes. For "
@@ -90,14 +80,20 @@ class Trainer(keras.Model):
             )
         return contextlib.nullcontext()
 
-    def _sync(self) -> None:
-        """Variables are always up to date."""
+    @contextlib.contextmanager
+    def repeatable(self, seed: keras.Variable, step: keras.Variable) -> Iterator[None]:
+        """A Dropout without a seed draws from PyTorch's global generator, which is not saved."""
+        with torch.random.fork_rng():
+            torch.manual_seed(int(seed.value) + int(step.value))
+            yield
 
-    @torch.no_grad()
-    def train_step(self, data: Any) -> dict[str, Tensor]:
-        self._train_on(*data[:2])
-        return self._logs(training=True)
 
-    def test_step(self, data: Any) -> dict[str, Tensor]:
-        self._test_on(*data[:2])
-        return self._logs(training=False)
+def _leaf(source: keras.Variable | Tensor) -> Tensor:
+    value = source.value if isinstance(source, keras.Variable) else source
+    # A `torch.nn.Module` inside a layer reads its own parameters, so a copy would get no gradient.
+    if isinstance(value, torch.nn.Parameter) and value.requires_grad:
+        return value
+    return value.detach().requires_grad_()
+
+
+backend = Torch()

@@ -1,0 +1,106 @@
+"""What each backend provides. The defaults suit one whose variables are changed in place."""
+
+import abc
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
+
+import keras
+from keras import ops
+
+from mtl_keras.types import Logs, Tensor
+
+Extras = TypeVar("Extras")
+Cotangents = Sequence[Tensor | None]
+State = Callable[[], Sequence[Sequence[keras.Variable]]]
+"""Returns a step's variables, grouped as in the `state` of Keras's steps on JAX."""
+
+
+class Pullback(Protocol):
+    """Backward passes from one recorded forward pass. None stands for zeros."""
+
+    def __call__(self, cotangents: Cotangents, wanted: Sequence[int]) -> list[Tensor | None]:
+        """The gradients of the sources numbered in `wanted`."""
+
+    def each(self, cotangents: Sequence[Cotangents], wanted: Sequence[int]) -> list[Tensor]:
+        """The same for several tasks: for each wanted source, a (tasks, size) matrix."""
+
+
+def stack_cotangents(by_task: Cotangents) -> Tensor | None:
+    """One output's cotangents along a first axis of tasks, or None if no task has one."""
+    like = next((cotangent for cotangent in by_task if cotangent is not None), None)
+    if like is None:
+        return None
+    return ops.stack([ops.zeros_like(like) if c is None else c for c in by_task])
+
+
+class Backend(abc.ABC):
+    # Differentiating.
+
+    @abc.abstractmethod
+    def differentiate(
+        self,
+        function: Callable[[list[Tensor]], tuple[list[Tensor], Extras]],
+        sources: Sequence[keras.Variable | Tensor],
+    ) -> tuple[list[Tensor], Extras, Pullback]:
+        """Runs `function` once on the sources' values. Only its first result has gradients."""
+
+    def reassign(self, weight: keras.Variable, value: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """For a layer that assigns to a trainable weight, as `SpectralNormalization` does.
+
+        Returns what the weight should now read as, and any change to the penalties. As in Keras,
+        the weight keeps the new value and gets the gradient there.
+        """
+        old = ops.cast(weight.value, value.dtype)
+        return ops.stop_gradient(value) + (old - ops.stop_gradient(old)), []
+
+    def dense(self, gradient: Tensor) -> Tensor:
+        return gradient
+
+    def stored_values(self, gradient: Tensor) -> Tensor:
+        """A gradient's entries, without the zeros that a sparse one leaves out."""
+        return gradient
+
+    # Carrying state.
+
+    @abc.abstractmethod
+    def apply(
+        self,
+        optimizer: keras.Optimizer,
+        gradients: Sequence[Tensor | None],
+        weights: Sequence[keras.Variable],
+        when: Tensor,
+    ) -> None:
+        """Takes an optimizer step if `when` is true. None is for a weight that no loss reaches."""
+
+    @abc.abstractmethod
+    def read_only(
+        self, function: Callable[..., Any], variables: Sequence[keras.Variable]
+    ) -> Callable[..., Any]:
+        """Compiles a function that reads these variables and changes none."""
+
+    def run_step(self, step: Callable[[Any], Logs], state: State, *args: Any, **kwargs: Any) -> Any:
+        """Runs `step` with the arguments and result that `train_step` has on this backend."""
+        return step(*args, **kwargs)
+
+    def keeping_state(self, function: Callable[..., Any], state: State) -> Callable[..., Any]:
+        """Makes a train or test function leave the variables whole if it raises."""
+        return function
+
+    def sync(self, model: keras.Model) -> None:  # noqa: B027
+        """Brings the variables up to date in the middle of `fit`."""
+
+    def variable_scope(self, model: keras.Model) -> contextlib.AbstractContextManager[Any]:
+        """A context for making variables that the model's steps will use."""
+        return contextlib.nullcontext()
+
+    def make_global_seed(self) -> None:
+        """Keras makes its global seed on first use, which it cannot do inside a transaction."""
+        with keras.StatelessScope():  # So that the seed does not move on.
+            keras.random.uniform(())
+
+    def repeatable(
+        self, seed: keras.Variable, step: keras.Variable
+    ) -> contextlib.AbstractContextManager[Any]:
+        """A context in which draws from outside Keras's seeds depend on these two only."""
+        return contextlib.nullcontext()

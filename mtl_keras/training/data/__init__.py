@@ -1,0 +1,1 @@
+"""From what users pass to `fit`, to batches with checked labels."""

@@ -1,0 +1,71 @@
+"""Streams a table that is larger than memory, one DataFrame at a time."""
+
+import operator
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from mtl_keras.training.data.base import Passes
+from mtl_keras.training.data.inputs import count_rows
+from mtl_keras.training.data.reader import Reader
+
+
+def is_chunked(x: Any) -> bool:
+    return callable(x) or isinstance(x, Iterator)
+
+
+class Chunks:
+    """Encodes each chunk once in a pass, and cuts it into batches.
+
+    Args:
+        x: An iterator of chunks, or a function that makes one, which can serve many epochs.
+    """
+
+    has_length = False
+
+    def __init__(self, x: Any, reader: Reader, batch_size: int, shuffle: bool) -> None:
+        self._x, self.reader, self._batch_size, self._shuffle = x, reader, batch_size, shuffle
+        self.can_preview_all = callable(x)
+        self._rng = np.random.default_rng(
+            random.getrandbits(32)
+        )  # So `set_random_seed` governs it.
+        self._passes = Passes(self._encoded)
+        self._first = next(self._passes.peek())
+
+    def preview(self) -> Iterator[tuple[Any, ...]]:
+        return iter(self._passes) if self.can_preview_all else self._passes.peek()
+
+    @property
+    def for_keras(self) -> tuple[Any, Any, Any]:
+        if not callable(self._x):
+            return self._batches(), None, None
+        import tensorflow as tf
+
+        def spec(array: np.ndarray) -> tf.TensorSpec:
+            return tf.TensorSpec((None, *array.shape[1:]), array.dtype)
+
+        signature = keras.tree.map_structure(spec, self._first)
+        batches = tf.data.Dataset.from_generator(self._batches, output_signature=signature)
+        return batches.prefetch(16), None, None
+
+    def _encoded(self) -> Iterator[tuple[Any, ...]]:
+        is_empty = True
+        for chunk in filter(len, self._x() if callable(self._x) else self._x):
+            is_empty = False
+            yield self.reader.read(chunk)
+        if is_empty:
+            self.reader.error = ValueError(
+                "`x` yields no rows. An iterator works only once, so pass a function that makes a "
+                "new one each time it is called."
+            )
+            raise self.reader.error
+
+    def _batches(self) -> Iterator[tuple[Any, ...]]:
+        for chunk in self._passes:
+            count = count_rows(chunk[1]) or 0
+            order = self._rng.permutation(count) if self._shuffle else np.arange(count)
+            for rows in np.split(order, range(self._batch_size, count, self._batch_size)):
+                yield keras.tree.map_structure(operator.itemgetter(rows), chunk)

@@ -1,0 +1,189 @@
+"""Checks users' labels and weights on the host, and brings them into one form for the step.
+
+Both become dicts by task of float32 arrays. A label of NaN means "no label".
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mtl_keras import checks
+from mtl_keras.tasks import Task, conditions
+from mtl_keras.training.data.label_values import as_array, encode, refuse
+from mtl_keras.types import Shape
+
+ByTask = dict[str, np.ndarray]
+
+
+class LabelReader:
+    """Turns the `y`, `sample_weight` and `class_weight` of `fit` into labels and weights.
+
+    Args:
+        tasks: The tasks that have a loss.
+        shapes: Their outputs' shapes.
+        listed: The model's tasks, in the order that lists follow.
+        others: Tasks whose labels may be passed too, though the model does not predict them.
+    """
+
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        shapes: Sequence[Shape],
+        listed: Sequence[Task],
+        others: Sequence[Task],
+        class_weight: Any = None,
+    ) -> None:
+        self.tasks = tasks
+        self._shapes = {task.name: shape for task, shape in zip(tasks, shapes, strict=True)}
+        self._listed = [task.name for task in listed]
+        self._known = {task.name: task for task in (*listed, *others, *tasks)}
+        needed = [t for task in tasks for t in (*reversed(conditions(task, self._known)), task)]
+        self._needed = list({task.name: task for task in needed}.values())
+        self._class_weights = self._read_class_weights(class_weight)
+
+    def read(
+        self, y: Any, sample_weight: Any = None, rows: int | None = None
+    ) -> tuple[ByTask, ByTask | None]:
+        """Returns the labels, and the weights if any task has some."""
+        given = self._by_task("y", y)
+        if missing := [task.name for task in self._needed if task.name not in given]:
+            raise ValueError(
+                f"There are no labels for {missing}. Pass `y` with an array for each task, or a "
+                "table with a column for each. Where a row has no label, put NaN."
+            )
+        labels: dict[str, np.ndarray] = {}
+        for task in self._needed:
+            values = encode(task, given[task.name], self._shapes.get(task.name, (None, 1)))
+            rows = len(values) if rows is None else rows
+            if len(values) != rows:
+                refuse(task, f"has {len(values)} labels for {rows} rows", "Pass one for each row.")
+            labels[task.name] = (
+                _keep_given(task, values, labels[task.given]) if task.given else values
+            )
+
+        labels = {task.name: labels[task.name] for task in self.tasks}
+        sample_weights = self._by_task("sample_weight", sample_weight, one_for_all=True)
+        weights = {
+            task.name: self._weights(task, labels[task.name], sample_weights.get(task.name))
+            for task in self.tasks
+        }
+        if all(own is None for own in weights.values()):
+            return labels, None
+        ones = np.ones(rows or 0, "float32")
+        return labels, {name: ones if own is None else own for name, own in weights.items()}
+
+    def _by_task(self, argument: str, value: Any, one_for_all: bool = False) -> dict[str, Any]:
+        is_table = isinstance(value, pd.DataFrame)
+        is_one_tasks = is_table and len(self.tasks) == 1 and value.shape[1] == self.tasks[0].units
+        if is_table and (not is_one_tasks or any(name in value for name in self._known)):
+            return {name: value[name] for name in self._known if name in value}
+        if isinstance(value, Mapping):
+            return checks.by_task(argument, value, list(self._known))
+        trained = [task.name for task in self.tasks]
+        names = self._listed if _is_list(value, len(self._listed)) else trained
+        if _is_list(value, len(names)):
+            return dict(zip(names, value, strict=True))
+        if value is None:
+            return {}
+        if len(trained) == 1 or (one_for_all and not _is_list(value)):
+            return dict.fromkeys(trained, value)
+        raise ValueError(
+            f"`{argument}` must be a dict with the keys {trained}, or a list of {len(trained)} "
+            f"arrays in that order. Received: {type(value).__name__} of length {len(value)}."
+        )
+
+    def _weights(self, task: Task, labels: np.ndarray, sample_weight: Any) -> np.ndarray | None:
+        is_distribution = task.kind == "multiclass" and labels.ndim == len(self._shapes[task.name])
+        weights = None
+        if (table := self._class_weights.get(task.name)) is not None:
+            known = np.nan_to_num(labels)
+            if task.kind == "multiclass":
+                weights = known @ table if is_distribution else table[known.astype(int)]
+            else:
+                weights = table[0] + known * (table[1] - table[0])
+        if sample_weight is not None:
+            entries = labels.shape[:-1] if is_distribution else labels.shape
+            given = _read_sample_weight(task, sample_weight, entries)
+            weights = given if weights is None else (given.T * weights.T).T
+        if weights is None:
+            return None
+        return weights.reshape(-1) if weights.size == len(labels) and weights.ndim == 2 else weights
+
+    def _read_class_weights(self, class_weight: Any) -> dict[str, np.ndarray]:
+        if class_weight is None:
+            return {}
+        is_dict = isinstance(class_weight, Mapping)
+        if not (is_dict and all(isinstance(w, Mapping) for w in class_weight.values())):
+            if not is_dict or len(self.tasks) > 1:
+                raise ValueError(
+                    f"`class_weight` must be a dict by task, such as {{{self.tasks[0].name!r}: "
+                    f"{{0: 1.0, 1: 3.0}}}}. Received: {class_weight!r}."
+                )
+            class_weight = {self.tasks[0].name: class_weight}
+        checks.task_names("class_weight", class_weight, list(self._known))
+        tasks = (task for task in self.tasks if task.name in class_weight)
+        return {task.name: _class_table(task, class_weight[task.name]) for task in tasks}
+
+
+def _is_list(value: Any, length: int | None = None) -> bool:
+    """Whether `value` lists one array for each task, as opposed to one label for each row."""
+    if not isinstance(value, list | tuple) or length not in (None, len(value)):
+        return False
+    return any(isinstance(item, list | tuple) or getattr(item, "shape", ()) != () for item in value)
+
+
+def _keep_given(task: Task, labels: np.ndarray, condition: np.ndarray) -> np.ndarray:
+    condition = condition[..., 0]
+    if labels.shape[: condition.ndim] != condition.shape:
+        refuse(
+            task,
+            f"has labels shaped {labels.shape}, but is given {task.given!r}, whose labels are "
+            f"shaped {condition.shape}",
+            "Drop `given`, and put NaN where there is no label.",
+        )
+    if task.entire_space and (rows := np.argwhere((labels[..., 0] > 0) & (condition == 0))).size:
+        refuse(
+            task,
+            f"has the label 1 in row {rows[0, 0]}, where {task.given!r} is 0",
+            f"It can only follow {task.given!r}: correct one of the two labels, or drop the row.",
+        )
+    return np.where(condition.T == 1, labels.T, np.float32("nan")).T
+
+
+def _read_sample_weight(task: Task, sample_weight: Any, entries: tuple[int, ...]) -> np.ndarray:
+    values = as_array(sample_weight)
+    weights = pd.to_numeric(pd.Series(values.ravel()), errors="coerce").to_numpy("float32")
+    weights = weights.reshape(values.shape)
+    while weights.ndim > 1 and weights.shape[-1] == 1:
+        weights = weights[..., 0]
+    if weights.ndim == 0 or weights.shape != entries[: weights.ndim]:
+        refuse(
+            task,
+            f"has a `sample_weight` shaped {values.shape}",
+            f"Pass one weight for each row, shaped {entries[:1]}, or for each label.",
+        )
+    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
+        refuse(
+            task,
+            f"has the `sample_weight` {values.ravel()[bad.argmax()]}",
+            "Weights must be finite numbers, 0 or more.",
+        )
+    return weights
+
+
+def _class_table(task: Task, weights: Mapping[Any, float]) -> np.ndarray:
+    if not task.is_classification:
+        refuse(task, "has no classes to give a `class_weight`", "Use `sample_weight`.")
+    classes: list[Any] = list(task.classes or range(task.units if task.kind == "multiclass" else 2))
+    if task.positive is not None and (task.positive in weights or set(weights) - {0, 1}):
+        others = [label for label in weights if label != task.positive]
+        classes = [others[0] if others else None, task.positive]
+    table = np.ones(len(classes), "float32")
+    for label, weight in weights.items():
+        if label not in classes:
+            refuse(task, f"has a `class_weight` for {label!r}", f"Its classes are {classes}.")
+        argument = f"class_weight[{task.name!r}][{label!r}]"
+        table[classes.index(label)] = checks.number(argument, weight, minimum=0)
+    return table

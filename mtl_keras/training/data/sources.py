@@ -1,0 +1,95 @@
+"""Finds the kind of source that `x` is. Arrays are here; the streams have files of their own."""
+
+import copy
+import math
+from collections.abc import Iterator
+from typing import Any, Self
+
+import keras
+
+from mtl_keras import checks
+from mtl_keras.training.data import streams
+from mtl_keras.training.data.base import Source
+from mtl_keras.training.data.chunks import Chunks, is_chunked
+from mtl_keras.training.data.inputs import count_rows
+from mtl_keras.training.data.labels import ByTask
+from mtl_keras.training.data.reader import Reader
+from mtl_keras.training.data.tf_data import TFData, is_tf_data
+
+
+class Arrays:
+    """Rows that are all at hand: arrays, or a table."""
+
+    has_length = can_preview_all = True
+
+    def __init__(self, x: Any, y: Any, sample_weight: Any, reader: Reader) -> None:
+        self.reader, self.rows = reader, reader.read((x, y, sample_weight))
+
+    @property
+    def x(self) -> Any:
+        return self.rows[0]
+
+    @property
+    def labels(self) -> ByTask:
+        return self.rows[1]
+
+    @property
+    def for_keras(self) -> tuple[Any, Any, Any]:
+        return keras.utils.unpack_x_y_sample_weight(self.rows)
+
+    def preview(self) -> Iterator[tuple[Any, ...]]:
+        yield self.rows
+
+    def __len__(self) -> int:
+        return count_rows(self.labels) or 0
+
+    def take(self, rows: Any) -> Self:
+        part = copy.copy(self)
+        part.rows = keras.tree.map_structure(lambda a: None if a is None else a[rows], self.rows)
+        return part
+
+    def split_at(self, validation_split: Any) -> int:
+        """The first row of the last share, which as in Keras is for validation."""
+        share = checks.number("validation_split", validation_split, 0, 1)
+        end = math.floor(len(self) * (1 - share))
+        if not 0 < end < len(self):
+            raise ValueError(
+                f"`validation_split`={share} leaves no training or no validation rows out of "
+                f"{len(self)}. Choose another share, or pass more rows."
+            )
+        return end
+
+
+def source_of(
+    x: Any,
+    y: Any,
+    sample_weight: Any,
+    reader: Reader,
+    batch_size: int | None = None,
+    shuffle: bool = False,
+) -> Source:
+    """`batch_size` and `shuffle` are for a table in chunks; Keras applies them to arrays."""
+    in_chunks = bool(reader.structure.table_readers) and is_chunked(x)
+    if not (in_chunks or is_stream(x)):
+        return Arrays(x, y, sample_weight, reader)
+    if y is not None or sample_weight is not None:
+        raise ValueError(
+            f"`x` is a {type(x).__name__}, so `y` and `sample_weight` must not be passed. "
+            "Let it yield (x, y) or (x, y, sample_weight)."
+        )
+    if in_chunks:
+        return Chunks(x, reader, batch_size or 32, shuffle)
+    if is_tf_data(x):
+        return TFData(x, reader)
+    return next(kind for kind in streams.KINDS if kind.takes(x))(x, reader)
+
+
+def is_stream(x: Any) -> bool:
+    return is_tf_data(x) or any(kind.takes(x) for kind in streams.KINDS)
+
+
+def refuse_stream(x: Any) -> None:
+    if is_stream(x):
+        raise ValueError(
+            f"`x` must be arrays or a DataFrame, not a {type(x).__name__}. Pass a sample."
+        )

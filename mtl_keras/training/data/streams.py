@@ -1,0 +1,154 @@
+"""Streams of batches that come from Python. Each hands Keras a stream of the kind it was given."""
+
+import abc
+import copy
+import itertools
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any
+
+import keras
+
+from mtl_keras.training.data.base import Passes
+from mtl_keras.training.data.reader import Reader
+
+
+class Stream(abc.ABC):
+    def __init__(self, x: Any, reader: Reader) -> None:
+        self._x, self.reader = x, reader
+
+    @staticmethod
+    @abc.abstractmethod
+    def takes(x: Any) -> bool: ...
+
+    @abc.abstractmethod
+    def _checked(self) -> Any:
+        """The stream, with each batch put through the reader."""
+
+    @property
+    def for_keras(self) -> tuple[Any, Any, Any]:
+        return self._checked(), None, None
+
+    @property
+    def has_length(self) -> bool:
+        return False
+
+    @property
+    def can_preview_all(self) -> bool:
+        return self.has_length
+
+    def preview(self) -> Iterator[tuple[Any, ...]]:
+        return map(self.reader.read, self._x)
+
+
+class Generator(Stream):
+    def __init__(self, x: Iterator[Any], reader: Reader) -> None:
+        super().__init__(Passes(lambda: x), reader)
+
+    @staticmethod
+    def takes(x: Any) -> bool:
+        return isinstance(x, Iterator)
+
+    def _checked(self) -> Iterator[Any]:
+        return (self.reader.read(batch) for batch in self._x)
+
+    def preview(self) -> Iterator[tuple[Any, ...]]:
+        return map(self.reader.read, self._x.peek())
+
+
+class PyDataset(Stream):
+    @staticmethod
+    def takes(x: Any) -> bool:
+        return isinstance(x, keras.utils.PyDataset)
+
+    def _checked(self) -> keras.utils.PyDataset:
+        return _CheckedPyDataset(self._x, self.reader)
+
+    @property
+    def has_length(self) -> bool:
+        return self._x.num_batches is not None
+
+    def preview(self) -> Iterator[tuple[Any, ...]]:
+        indexes = range(self._x.num_batches) if self.has_length else itertools.count()
+        return (self.reader.read(self._x[index]) for index in indexes)
+
+
+class TorchLoader(Stream):
+    @staticmethod
+    def takes(x: Any) -> bool:
+        return _is_a(x, "torch", ["DataLoader"])
+
+    def _checked(self) -> Any:
+        loader = copy.copy(self._x)
+        loader.collate_fn = lambda rows: self.reader.read(self._x.collate_fn(rows))
+        return loader
+
+    @property
+    def has_length(self) -> bool:
+        return isinstance(self._x.dataset, Sized)
+
+
+class Grain(Stream):
+    @staticmethod
+    def takes(x: Any) -> bool:
+        return _is_a(x, "grain", ["MapDataset", "IterDataset", "DataLoader"])
+
+    def _checked(self) -> Any:
+        dataset = self._x if hasattr(self._x, "map") else _as_grain_dataset(self._x)
+        return dataset.map(self.reader.read)
+
+    @property
+    def can_preview_all(self) -> bool:
+        # An endless MapDataset has the greatest length that there is.
+        return isinstance(self._x, Sized) and len(self._x) < 2**31
+
+
+KINDS: tuple[type[Stream], ...] = (PyDataset, TorchLoader, Grain, Generator)
+
+
+class _CheckedPyDataset(keras.utils.PyDataset):
+    def __init__(self, source: keras.utils.PyDataset, reader: Reader) -> None:
+        super().__init__(source.workers, source.use_multiprocessing, source.max_queue_size)
+        self._source, self._reader = source, reader
+
+    def __getitem__(self, index: int) -> Any:
+        return self._reader.read(self._source[index])
+
+    @property
+    def num_batches(self) -> int | None:
+        return self._source.num_batches
+
+    def on_epoch_begin(self) -> None:
+        self._source.on_epoch_begin()
+
+    def on_epoch_end(self) -> None:
+        self._source.on_epoch_end()
+
+
+def _as_grain_dataset(loader: Iterable[Any]) -> Any:
+    """Grain's `DataLoader` has no `map`."""
+    import grain
+
+    class Batches(grain.DatasetIterator):
+        def __init__(self) -> None:
+            super().__init__()
+            self._batches: Any = iter(loader)
+
+        def __next__(self) -> Any:
+            return next(self._batches)
+
+        def get_state(self) -> Any:
+            return self._batches.get_state()
+
+        def set_state(self, state: Any) -> None:
+            self._batches.set_state(state)
+
+    class Dataset(grain.IterDataset):
+        def __iter__(self) -> Batches:
+            return Batches()
+
+    return Dataset()
+
+
+def _is_a(x: Any, package: str, names: list[str]) -> bool:
+    """`isinstance`, without importing the package."""
+    return any(c.__name__ in names and c.__module__.startswith(package) for c in type(x).__mro__)

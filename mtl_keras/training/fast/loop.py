@@ -1,0 +1,124 @@
+"""The compiled loop: many steps in one call, with the logs computed only after the last."""
+
+import abc
+import importlib
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import keras
+
+from mtl_keras.training.backend.base import State
+from mtl_keras.training.data.base import Source
+from mtl_keras.training.data.sources import Arrays
+from mtl_keras.training.fast.batches import SuperBatches
+from mtl_keras.types import Logs
+
+_MOST_STEPS_A_CALL = 64
+_BATCH_HOOKS = [
+    f"on_{phase}batch_{moment}" for phase in ("", "train_", "test_") for moment in ("begin", "end")
+]
+
+
+class Phase(NamedTuple):
+    """The training or the validation of a `fit`, or an evaluation."""
+
+    source: Source
+    batch_size: int | None
+    steps: int | None
+    shuffle: Any = False
+
+
+class Loop(abc.ABC):
+    """Stands in for the train and test functions that Keras makes around a model's steps."""
+
+    def __init__(self, model: keras.Model) -> None:
+        self.model = model
+
+    @property
+    @abc.abstractmethod
+    def takes_super_batches(self) -> bool: ...
+
+    @abc.abstractmethod
+    def pays(self, has_streams: bool) -> bool:
+        """Whether many steps a call are faster than one."""
+
+    @abc.abstractmethod
+    def function(
+        self,
+        step: Callable[[Any], None],
+        logs: Callable[[], Logs],
+        state: State,
+        by_keras: Callable[..., Any],
+        xla: bool,
+    ) -> Callable[..., Any]:
+        """Does what `by_keras` does, which runs `step` and then `logs` for each batch."""
+
+    def plan(
+        self,
+        phases: Sequence[Phase],
+        callbacks: Iterable[keras.callbacks.Callback],
+        steps: int | None,
+        verbose: Any,
+    ) -> tuple[int, list[tuple[Any, Any, Any]]]:
+        """The steps a call, unless the user has chosen them, and what to pass to Keras."""
+        held = list(map(self._hold, phases))
+        if steps is None:
+            # With no known end, the bar would count whole calls as if they were full.
+            can_count = not verbose or phases[0].steps or phases[0].source.has_length
+            is_watched = self.model.run_eagerly or any(map(_watches_batches, callbacks))
+            steps = self._most_steps(phases, held) if can_count and not is_watched else 1
+        given = []
+        for phase, batches in zip(phases, held, strict=True):
+            if batches and steps <= batches.most_steps:
+                batches.steps_a_call = steps
+                given.append((batches, None, None))
+            else:
+                given.append(phase.source.for_keras)
+        return steps, given
+
+    def _hold(self, phase: Phase) -> SuperBatches | None:
+        source, batch_size, steps, shuffle = phase
+        if not (self.takes_super_batches and isinstance(source, Arrays)) or shuffle == "batch":
+            return None
+        can_hold = SuperBatches.can_hold(source.rows)
+        return SuperBatches(source.rows, batch_size, steps, shuffle) if can_hold else None
+
+    def _most_steps(self, phases: Sequence[Phase], held: Sequence[SuperBatches | None]) -> int:
+        """Keras runs whole calls, so their length must divide any limit on a phase's steps."""
+        if not self.pays(has_streams=not all(held)):
+            return 1
+        most = min([_MOST_STEPS_A_CALL, *(batches.most_steps for batches in held if batches)])
+        limits = [phase.steps for phase in phases if phase.steps]
+        return max(n for n in range(1, most + 1) if all(limit % n == 0 for limit in limits))
+
+
+class ProgressBar(keras.callbacks.ProgbarLogger):
+    """Keras's bar, kept from counting past the end when an epoch's last call is short."""
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        super().on_train_batch_end(self._within(batch), logs)
+
+    def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
+        super().on_test_batch_end(self._within(batch), logs)
+
+    def _within(self, batch: int) -> int:
+        return min(batch, self.target - 1) if self.target else batch
+
+
+def loop_for(model: keras.Model) -> Loop | None:
+    """PyTorch has none, since its step runs eagerly."""
+    name = keras.backend.backend()
+    if name == "torch":
+        return None
+    return importlib.import_module(f"{__package__}.{name}_loop").BackendLoop(model)
+
+
+def _watches_batches(callback: keras.callbacks.Callback) -> bool:
+    is_stock = type(callback).__module__.startswith("keras.")
+    if is_stock and getattr(callback, "save_freq", 0) == "epoch":
+        return False
+    base = keras.callbacks.Callback
+    return any(
+        getattr(getattr(callback, hook), "__func__", None) is not getattr(base, hook)
+        for hook in _BATCH_HOOKS
+    )

@@ -1,0 +1,57 @@
+"""Chooses the settings that Keras leaves to the user: XLA, and the size of `predict`'s batches."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+
+from mtl_keras import keras_internals
+from mtl_keras.training.fast.dropout import keeps_its_draws
+from mtl_keras.training.fast.rows import is_known, keeps_rows
+from mtl_keras.training.graph.graph import Graph
+
+_MOST_WEIGHTS_FOR_XLA = 400  # Beyond this, compiling can take minutes.
+_MOST_ENTRIES_A_BATCH = 2**20
+# On a CPU, XLA's convolutions and loops are slower than TensorFlow's own; Lambda can hold anything.
+_UNSUITED_TO_XLA = ("convolutional", "pooling", "rnn", "preprocessing", "lambda_layer", "ops.image")
+
+
+def rows_to_predict(graph: Graph) -> int:
+    """Keras's 32, or more where rows are known to be small and to be treated alone."""
+    symbols = [value.symbol for value in graph.inputs]
+    symbols += [value.symbol for call in graph.calls for value in call.outputs]
+    for call in graph.calls:
+        is_training = call.training or call.node.kwargs.get("training")
+        is_recurrent = any(
+            isinstance(p, keras.layers.RNN) for p in keras_internals.parts(call.operation)
+        )
+        if is_training or is_recurrent or not keeps_rows(call):
+            return 32
+    if any(not s.shape or s.shape[0] or None in s.shape[1:] for s in symbols):
+        return 32
+    widest = max(math.prod(symbol.shape[1:]) for symbol in symbols)
+    return next((n for n in (4096, 1024, 256) if n * widest <= _MOST_ENTRIES_A_BATCH), 32)
+
+
+def suits_xla(model: keras.Model, graph: Graph, others: Iterable[Any]) -> bool:
+    """True on TensorFlow for dense models of fixed shape, made of parts that are known to compile.
+
+    Args:
+        others: The step's other parts: optimizers, balancers, losses and metrics.
+    """
+    if keras.backend.backend() != "tensorflow" or not keras_internals.admits_xla(model):
+        return False
+    if len(model.trainable_weights) > _MOST_WEIGHTS_FOR_XLA:
+        return False
+    if any(
+        None in s.shape[1:] or s.sparse or s.ragged or s.dtype == "string" for s in model.inputs
+    ):
+        return False
+    if not all(map(keeps_its_draws, graph.calls)):
+        return False
+    parts = [part for call in graph.calls for part in keras_internals.parts(call.operation)]
+    return all(
+        is_known(part) and not any(word in part.__module__ for word in _UNSUITED_TO_XLA)
+        for part in [*parts, *map(keras_internals.wrapped_function, others)]
+    )

@@ -1,0 +1,1 @@
+"""The model as layer calls: who shares what, and running them."""

@@ -1,0 +1,146 @@
+"""Reads what a model makes of data: its representation, gates, routes, labels and scores."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from mtl_keras.tasks import Task
+from mtl_keras.training import hooks
+from mtl_keras.training.backend import backend
+from mtl_keras.training.data.inputs import count_rows
+from mtl_keras.training.data.labels import LabelReader
+from mtl_keras.training.data.reader import Reader
+from mtl_keras.training.data.sources import Arrays, refuse_stream
+from mtl_keras.training.graph.executor import Executor
+from mtl_keras.training.graph.graph import Value, ancestors
+from mtl_keras.training.graph.sharing import Sharing
+from mtl_keras.training.objective.measuring import probabilities
+from mtl_keras.training.structure import Structure
+from mtl_keras.training.trainer import Trainer
+from mtl_keras.transaction import Transaction
+from mtl_keras.types import Tensor
+
+_ROWS_A_BATCH = 1024
+
+
+def representation(structure: Structure) -> list[Tensor]:
+    if structure.representation:
+        return structure.representation
+    graph = structure.outer_graph
+    reads = [[graph.value_of(structure.outputs[task.name])] for task in structure.tasks]
+    shared = set(Sharing(graph, reads).shared_calls)
+    entering = (value for call in graph.calls if call not in shared for value in call.inputs)
+    found = [value.symbol for value in dict.fromkeys(entering) if value.call in shared]
+    if not found:
+        raise ValueError(
+            "This model's tasks share no features. To look at others, pass them to "
+            "MultiTaskModel as `representation=`."
+        )
+    return found
+
+
+def gates(model: Trainer, x: Any, batch_size: int) -> dict[str, np.ndarray]:
+    missing = "This model has no gates. Build it with mtl.models.moe, mmoe or ple."
+    return _ask(model, hooks.HasGates, lambda layer: layer.gates, missing, x, batch_size)
+
+
+def routes(model: Trainer, x: Any, batch_size: int) -> dict[str, np.ndarray]:
+    missing = "This model has no routes. Build it with mtl.models.routing."
+    return _ask(model, hooks.HasRoutes, lambda layer: layer.routes, missing, x, batch_size)
+
+
+def _ask(
+    model: Trainer,
+    hook: type,
+    method_of: Callable[[Any], Callable[..., Tensor]],
+    missing: str,
+    x: Any,
+    batch_size: int,
+) -> dict[str, np.ndarray]:
+    """Asks the last layer with this hook on each task's path what it chose."""
+    graph, symbols = model.structure.outer_graph, {}
+    calls = [call for call in graph.calls if hooks.find(call.operation, hook)]
+    for task in model.structure.tasks:
+        path = ancestors([graph.value_of(model.structure.outputs[task.name])])
+        if found := [(call, value) for call in calls for value in call.outputs if value in path]:
+            call, value = found[-1]
+            inputs = [source.symbol for source in call.inputs]
+            symbols[task.name] = method_of(call.operation)(inputs, value.index, task.name)
+    if not symbols:
+        raise ValueError(missing)
+    return dict(zip(symbols, compute(model, list(symbols.values()), x, batch_size), strict=True))
+
+
+def labels(model: Trainer, x: Any, y: Any) -> dict[Task, np.ndarray]:
+    refuse_stream(x)
+    structure = model.structure
+    tasks = model.compilation.objective.tasks if model.compilation else structure.tasks
+    shapes = [structure.outputs[task.name].shape for task in tasks]
+    label_reader = LabelReader(tasks, shapes, structure.tasks, structure.other_tasks)
+    rows = Arrays(x, y, None, Reader(structure, label_reader))
+    counted, found = _counted(model, tasks, rows.x), {}
+    for task, shape in zip(tasks, shapes, strict=True):
+        values = rows.labels[task.name]
+        if task.kind == "multiclass" and values.ndim == len(shape):
+            values = np.where(np.isnan(values).any(axis=-1), np.nan, values.argmax(axis=-1))
+        elif task.kind != "custom" and values.shape[1:] == (1,):
+            values = values[:, 0]
+        if task.name in counted:
+            values = np.where(counted[task.name].T, values.T, np.nan).T
+        found[task] = values.astype("float32")
+    return found
+
+
+def _counted(model: Trainer, tasks: Sequence[Task], x: Any) -> dict[str, np.ndarray]:
+    """For tasks that skip padding or other tasks' rows, the entries that count."""
+    graph, outputs = model.structure.graph, {t.name: model.structure.output(t.name) for t in tasks}
+    outputs = {name: own for name, own in outputs.items() if own.is_masked or own.row_filter}
+    if not outputs:
+        return {}
+    needed = {v.call for own in outputs.values() for v in ancestors([own.value, *own.reads])}
+
+    def count(batch: Any) -> dict[str, Tensor]:
+        values: dict[Value, Tensor] = dict(zip(graph.inputs, model.flat_inputs(batch), strict=True))
+        with Transaction():
+            Executor().run([call for call in graph.calls if call in needed], values, False)
+        found = {name: own.counted(values.__getitem__) for name, own in outputs.items()}
+        return {name: mask for name, mask in found.items() if mask is not None}
+
+    run, arrays = backend.read_only(count, model.variables), keras.tree.map_structure(np.asarray, x)
+    size = model.inputs[0].shape[0] or _ROWS_A_BATCH
+    parts = [
+        run(
+            keras.tree.map_structure(lambda array, start=start: array[start : start + size], arrays)
+        )
+        for start in range(0, count_rows(arrays) or 0, size)
+    ]
+    return {n: np.concatenate([ops.convert_to_numpy(part[n]) for part in parts]) for n in parts[0]}
+
+
+def scores(model: Trainer, x: Any, batch_size: int | None) -> dict[str, np.ndarray]:
+    """The predictions by name, as probabilities even where the model outputs logits."""
+    found = model.structure.by_name(model.predict(x, batch_size, verbose=0))
+    for term in model.compilation.objective.terms if model.compilation else ():
+        if term.missing_activation:
+            logits = ops.convert_to_tensor(found[term.task.name])
+            found[term.task.name] = ops.convert_to_numpy(probabilities(term, logits))
+    return found
+
+
+def compute(model: Trainer, symbols: Sequence[Tensor], x: Any, batch_size: int) -> list[np.ndarray]:
+    # The outputs keep every input connected, so that `x` is what `predict` takes.
+    probe = keras.Model(model.input, {"wanted": list(symbols), "outputs": model.outputs})
+    return probe.predict(model.structure.read_inputs(x)[0], batch_size, verbose=0)["wanted"]
+
+
+def inputs_behind(model: keras.Model, outputs: Sequence[Tensor]) -> Any:
+    """The model's inputs, in their structure, without those that `outputs` do not need."""
+    needed = {id(source) for output in outputs for source in keras.utils.get_source_inputs(output)}
+    if all(id(symbol) in needed for symbol in model.inputs):
+        return model.input
+    if isinstance(model.input, dict):
+        return {name: symbol for name, symbol in model.input.items() if id(symbol) in needed}
+    return [symbol for symbol in model.inputs if id(symbol) in needed]

@@ -1,0 +1,1 @@
+"""Losses, penalties, metrics and logs."""

@@ -1,0 +1,1 @@
+"""One step: forward, backward, balance, update. This plain path defines the result."""

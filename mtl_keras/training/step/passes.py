@@ -1,0 +1,231 @@
+"""One forward pass over a batch, and the backward passes that can follow it."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from mtl_keras import devices, keras_internals
+from mtl_keras.training.backend import backend
+from mtl_keras.training.backend.base import Cotangents, stack_cotangents
+from mtl_keras.training.graph.executor import Values
+from mtl_keras.training.graph.graph import Call, Value
+from mtl_keras.training.graph.masks import mask_of, with_mask
+from mtl_keras.training.graph.sharing import Sharing, trainable
+from mtl_keras.training.objective.measuring import Measurement, gather
+from mtl_keras.training.objective.objective import Objective
+from mtl_keras.training.step.engine import Engine, Forward, Reshape, Trunk
+from mtl_keras.training.step.gradients import Gradients
+from mtl_keras.types import Tensor
+
+
+class Results(NamedTuple):
+    """What a forward pass yields.
+
+    Attributes:
+        totals: For each task, the sum of losses to train on.
+        penalties: Those that layers added with `add_loss`.
+        notes: What each layer that learns from rewards recorded.
+    """
+
+    totals: Tensor
+    penalties: list[Tensor]
+    measurements: list[Measurement]
+    notes: list[Any]
+
+
+@dataclasses.dataclass
+class Inputs:
+    """What a pass starts from.
+
+    Attributes:
+        values: The model's inputs, and the results of the calls that need no differentiating.
+        labels: By task; likewise `weights`.
+    """
+
+    engine: Engine
+    objective: Objective
+    sharing: Sharing
+    values: Values
+    labels: Mapping[str, Tensor]
+    weights: Mapping[str, Tensor]
+    reshape: Reshape | None = None
+
+    def run(self, training: bool) -> Results:
+        """Runs the trunk and the heads."""
+        forward, values = self.engine.forward(self.sharing), dict(self.values)
+        penalties = forward.run(self.sharing.trunk + self.sharing.heads, values, training)
+        return self.finish(forward, penalties, lambda _, value: values[value])
+
+    def finish(
+        self, forward: Forward, penalties: list[Tensor], read: Callable[[int | None, Value], Tensor]
+    ) -> Results:
+        """Measures the tasks, each of which may `read` a tensor of its own for a value."""
+        operands = {
+            term: gather(term, partial(read, term.index), self.labels, self.weights)
+            for term in self.objective.terms
+        }
+        totals, measurements = forward.measure(operands, self.reshape)
+        notes = [read(None, call.notes) for call in self.sharing.learners if call.notes]
+        return Results(totals, penalties, measurements, notes)
+
+
+def _differentiate(run: Callable[[list[Tensor]], Results], sources: Sequence[Any]) -> Any:
+    """Returns the results, and the pullback of their totals and penalties."""
+
+    def split(values: list[Tensor]) -> tuple[list[Tensor], Any]:
+        totals, penalties, *extras = run(values)
+        return [totals, *penalties], extras
+
+    (totals, *penalties), extras, pullback = backend.differentiate(split, sources)
+    return Results(totals, penalties, *extras), pullback
+
+
+class WholePass:
+    """For when only the gradient of a weighted sum of the losses is needed."""
+
+    results: Results
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._weights = trainable(inputs.sharing.trunk + inputs.sharing.heads)
+        self.results, self._pullback = _differentiate(lambda _: inputs.run(True), self._weights)
+
+    def add_gradients(self, gradients: Gradients, factors: Tensor, penalty_factor: Tensor) -> None:
+        cotangents = [factors] + [penalty_factor] * len(self.results.penalties)
+        gradients.add(self._weights, self._pullback(cotangents, range(len(self._weights))))
+
+
+class StagedPass:
+    """For when each task's own gradient is needed.
+
+    Every head reads its own copy of the trunk's outputs, so one backward pass through all the
+    heads gives each task's gradient there. Only the trunk is ever differentiated once a task.
+    """
+
+    results: Results
+
+    def __init__(self, inputs: Inputs, trunk: Trunk) -> None:
+        self._inputs, self._sharing, self.trunk = inputs, inputs.sharing, trunk
+        self._head_weights = trainable(self._sharing.heads)
+        self._position = {id(weight): i for i, weight in enumerate(trunk.weights)}
+        frontier = self._sharing.frontier
+        self._entries = [(task, v) for task in frontier for v in frontier[task] if v.is_float]
+        self._exits = list(dict.fromkeys(value for _, value in self._entries))
+        calls = self._sharing.trunk + self._sharing.heads
+        with keras_internals.without_cudnn(call.operation for call in calls):
+            heads = self._run_heads(*self._run_trunk())
+        self._head_penalties = heads.penalties
+        self.results = heads._replace(penalties=self._trunk_penalties + heads.penalties)
+
+    def _run_trunk(self) -> tuple[Values, Values]:
+        """The values that the heads read, and their masks."""
+        sharing = self._sharing
+        read = dict.fromkeys(v for values in sharing.frontier.values() for v in values)
+        others = [v for v in read if not v.is_float] + [c.notes for c in sharing.trunk if c.notes]
+        masked = self._exits if sharing.graph.has_masks else []
+
+        def run(sources: list[Tensor]) -> tuple[list[Tensor], Any]:
+            values = self._inputs.values | self.trunk.start(sources)
+            penalties = self._inputs.engine.forward(sharing).run(self.trunk.calls, values, True)
+            extras = [values[v] for v in others], [mask_of(values[v]) for v in masked]
+            return [values[value] for value in self._exits] + penalties, extras
+
+        outputs, (extras, masks), self._trunk = backend.differentiate(run, self.trunk.sources)
+        self._trunk_penalties = outputs[len(self._exits) :]
+        values = zip([*others, *self._exits], [*extras, *outputs], strict=False)
+        return dict(values), dict(zip(masked, masks, strict=True))
+
+    def _run_heads(self, trunk: Values, masks: Values) -> Results:
+        def run(sources: list[Tensor]) -> Results:
+            values = self._inputs.values | trunk
+            copies = dict(zip(self._entries, sources[len(self._head_weights) :], strict=True))
+
+            def read(task: int | None, value: Value) -> Tensor:
+                return with_mask(copies.get((task, value), values[value]), masks.get(value))
+
+            def read_for(call: Call, value: Value) -> Tensor:
+                return read(self._sharing.head_owner(call), value)
+
+            pairs = [(copy, trunk[value]) for (_, value), copy in copies.items()]
+            forward = self._inputs.engine.forward(self._sharing, pairs)
+            penalties = forward.run(self._sharing.heads, values, True, read_for)
+            return self._inputs.finish(forward, penalties, read)
+
+        sources = [*self._head_weights, *(trunk[value] for _, value in self._entries)]
+        results, self._heads = _differentiate(run, sources)
+        return results
+
+    def backward_through_heads(self, factors: Tensor) -> None:
+        """Differentiates each task's total times its factor, as far as the trunk."""
+        cotangents = [factors] + [None] * len(self._head_penalties)
+        self._head_gradients, self._arrivals = self._through_heads(cotangents)
+
+    def task_gradients(self, weights: Sequence[keras.Variable]) -> list[Tensor]:
+        """For each of these trunk weights, a (tasks, size) matrix."""
+        wanted = [self._position[id(weight)] for weight in weights]
+        return [devices.all_sum(block) for block in self._trunk.each(self._by_task, wanted)]
+
+    def representation_gradients(self) -> list[Tensor]:
+        """For each output of the trunk, a (tasks, size) matrix."""
+        stacks = map(stack_cotangents, zip(*self._by_task, strict=True))
+        blocks = (ops.reshape(s, (len(self._by_task), -1)) for s in stacks if s is not None)
+        return [devices.all_concatenate(ops.cast(block, "float32"), axis=1) for block in blocks]
+
+    def add_head_gradients(self, gradients: Gradients, factors: Tensor) -> None:
+        by_task = ops.unstack(factors)
+        for weight, gradient in zip(self._head_weights, self._head_gradients, strict=True):
+            owner = self._sharing.owner(weight)
+            if gradient is not None and owner is not None:
+                gradients.add([weight], [backend.dense(gradient) * by_task[owner]])
+
+    def add_trunk_gradients(
+        self, gradients: Gradients, factors: Tensor, weights: Sequence[keras.Variable]
+    ) -> None:
+        """One pass through the trunk, for the tasks' weighted sum."""
+        if weights:
+            by_task = ops.unstack(factors)
+            weighted = {
+                (task, value): ops.cast(ops.cast(c, "float32") * by_task[task], c.dtype)
+                for (task, value), c in self._arrivals.items()
+                if task is not None
+            }
+            self._add_from_trunk(gradients, self._merge(weighted, None), weights)
+
+    def add_penalty_gradients(self, gradients: Gradients, factor: Tensor) -> None:
+        arrivals: dict[tuple[int | None, Value], Tensor] = {}
+        if self._head_penalties:
+            own, arrivals = self._through_heads([None] + [factor] * len(self._head_penalties))
+            gradients.add(self._head_weights, own)
+        if self.results.penalties:
+            self._add_from_trunk(gradients, self._merge(arrivals, factor), self.trunk.weights)
+
+    @cached_property
+    def _by_task(self) -> list[Cotangents]:
+        no_penalties = [None] * len(self._trunk_penalties)
+        return [
+            [self._arrivals.get((term.index, value)) for value in self._exits] + no_penalties
+            for term in self._inputs.objective.terms
+        ]
+
+    def _through_heads(self, cotangents: Cotangents) -> tuple[list[Any], dict[Any, Tensor]]:
+        count = len(self._head_weights)
+        found = self._heads(cotangents, range(count + len(self._entries)))
+        arrivals = zip(self._entries, found[count:], strict=True)
+        return found[:count], {key: backend.dense(c) for key, c in arrivals if c is not None}
+
+    def _merge(self, arrivals: Mapping[Any, Tensor], penalty_factor: Tensor | None) -> Cotangents:
+        sums: Values = {}
+        for (_, value), cotangent in arrivals.items():
+            sums[value] = sums[value] + cotangent if value in sums else cotangent
+        return [sums.get(v) for v in self._exits] + [penalty_factor] * len(self._trunk_penalties)
+
+    def _add_from_trunk(
+        self, gradients: Gradients, cotangents: Cotangents, weights: Sequence[keras.Variable]
+    ) -> None:
+        found = self._trunk(cotangents, [self._position[id(weight)] for weight in weights])
+        for weight, gradient in zip(weights, found, strict=True):
+            if gradient is not None:
+                gradients.add([weight], [self.trunk.gradient(weight, backend.dense(gradient))])

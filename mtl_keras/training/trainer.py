@@ -1,0 +1,406 @@
+"""`compile`, `fit` and `evaluate`, by task name."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import keras
+
+from mtl_keras import checks
+from mtl_keras.balancers import Balancer
+from mtl_keras.schedules import Schedule
+from mtl_keras.training.backend import backend
+from mtl_keras.training.compiled import Arguments, Compilation
+from mtl_keras.training.data.base import Source
+from mtl_keras.training.data.sources import Arrays, source_of
+from mtl_keras.training.fast import settings
+from mtl_keras.training.fast.batches import Batches
+from mtl_keras.training.fast.loop import Loop, Phase, ProgressBar, loop_for
+from mtl_keras.training.monitors import Monitors
+from mtl_keras.training.objective.label_checks import require_labels
+from mtl_keras.training.objective.standardising import fit_scales
+from mtl_keras.training.steps import Steps
+from mtl_keras.training.supervisor import Supervisor, mend_backups
+
+
+class Trainer(Steps):
+    """The part of `MultiTaskModel` that checks the data and starts Keras's loop."""
+
+    steps_per_execution: int
+    train_function: Callable[..., Any] | None
+    test_function: Callable[..., Any] | None
+    _is_loading = False
+
+    def compile(
+        self,
+        optimizer: Any = "rmsprop",
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        run_eagerly: bool = False,
+        steps_per_execution: int | str = "auto",
+        jit_compile: bool | str = "auto",
+        auto_scale_loss: bool = True,
+        *,
+        balancer: Any = None,
+        task_optimizers: Mapping[str, Any] | None = None,
+        schedule: Schedule | None = None,
+        optimize: bool = True,
+    ) -> None:
+        """As `keras.Model.compile`. Dicts are by task and may be partial; lists follow `tasks`.
+
+        Args:
+            loss_weights: Fixed priorities, which multiply a balancer's. 0 leaves a task out.
+            metrics: A task's entry replaces its default metrics. A flat list is for every task.
+            steps_per_execution: "auto" runs many steps a call unless a callback watches batches.
+            jit_compile: "auto" uses XLA where Keras does, and wherever else it is faster.
+            balancer: A balancer, its name, or a pair of a loss and a gradient balancer.
+            task_optimizers: Optimizers for some tasks' own layers.
+            schedule: One of `mtl.schedules`, to step on one task at a time.
+            optimize: False takes the plain path, which defines the result: no fused layers,
+                losses, metrics or optimizer, and Keras's own loop and defaults.
+
+        Raises:
+            ValueError: If an argument does not suit the tasks, or would have no effect.
+        """
+        arguments = Arguments(
+            loss=loss,
+            loss_weights=loss_weights,
+            metrics=metrics,
+            weighted_metrics=weighted_metrics,
+            steps_per_execution=steps_per_execution,
+            jit_compile=jit_compile,
+            balancer=balancer,
+            task_optimizers=task_optimizers,
+            schedule=schedule,
+            optimize=checks.one_of("optimize", optimize, [True, False]),
+        )
+        steps = _steps_asked(arguments)
+        optimizer = keras.optimizers.get(optimizer)
+        is_scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer) or (
+            auto_scale_loss and self.dtype_policy.name == "mixed_float16"
+        )
+        with backend.variable_scope(self):
+            weights = self.trainable_weights
+            compilation = Compilation(self.structure, weights, arguments, self.compilation)
+            if not self._is_loading:  # A saved model always opens; `fit` then refuses.
+                self._refuse_what_would_be_ignored(compilation)
+            compilation.updates.build(optimizer, is_scaled)
+            super().compile(
+                optimizer,
+                run_eagerly=run_eagerly,
+                steps_per_execution=steps,
+                jit_compile=jit_compile,
+                auto_scale_loss=auto_scale_loss,
+            )
+        self.compilation = compilation
+
+    @property
+    def balancer(self) -> Any:
+        """The balancer in use, a pair of them, or None."""
+        found = self.compilation.balancing.all if self.compilation else ()
+        return found if len(found) == 2 else next(iter(found), None)
+
+    def use_balancer(self, balancer: Balancer) -> None:
+        """Switches a balancer on until the next `compile`, keeping the optimizer's state."""
+        with backend.variable_scope(self):
+            self._compiled("use_balancer").set_balancer(balancer)
+        self._retrace()
+
+    def get_loss_weights(self) -> dict[str, float]:
+        compilation = self._compiled("get_loss_weights")
+        return dict(zip(compilation.names, compilation.loss_weights.numpy().tolist(), strict=True))
+
+    def set_loss_weights(self, loss_weights: Mapping[str, float]) -> None:
+        """Changes some tasks' fixed weights, also from a callback, with no recompile."""
+        compilation = self._compiled("set_loss_weights")
+        current = compilation.loss_weights
+        current.assign(compilation.merge_loss_weights(loss_weights, current.numpy()))
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: Any = "auto",
+        callbacks: Any = None,
+        validation_split: float = 0.0,
+        validation_data: Any = None,
+        shuffle: bool = True,
+        class_weight: Any = None,
+        sample_weight: Any = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        validation_steps: int | None = None,
+        validation_batch_size: int | None = None,
+        validation_freq: Any = 1,
+    ) -> keras.callbacks.History:
+        """As `keras.Model.fit`, with `y`, `sample_weight` and `class_weight` by task."""
+        compilation, callbacks = self.prepare("fit", training=True), _as_list(callbacks)
+        for data, limit in ((x, steps_per_epoch), (validation_data, validation_steps)):
+            if isinstance(data, Iterator) and epochs - initial_epoch > 1 and not limit:
+                raise ValueError(
+                    f"An iterator is used up after one epoch, but `epochs` is {epochs}. Pass a "
+                    "PyDataset or tf.data.Dataset; for a table, a function that returns the "
+                    "chunks; or, if it is endless, `steps_per_epoch` and `validation_steps`."
+                )
+        train = self._source("x", (x, y, sample_weight), class_weight, batch_size, shuffle)
+        held_out, validation_batch_size = None, validation_batch_size or batch_size
+        if validation_data is not None:
+            held_out = self._source("validation_data", validation_data, None, validation_batch_size)
+        elif validation_split:
+            if not isinstance(train, Arrays):
+                raise ValueError(
+                    f"`validation_split` needs arrays, but `x` is a {type(x).__name__}. "
+                    "Pass `validation_data`."
+                )
+            # Class weights are for training only.
+            plain = Arrays(x, y, sample_weight, compilation.reader()) if class_weight else train
+            end = train.split_at(validation_split)
+            train, held_out = train.take(slice(end)), plain.take(slice(end, None))
+
+        monitors = Monitors(compilation, callbacks)
+        if isinstance(train, Arrays):
+            require_labels(compilation.trained_terms, train.labels)
+        if isinstance(held_out, Arrays):
+            monitors.check_validation_labels(held_out.labels)
+        mend_backups(callbacks)
+        supervisor = Supervisor(compilation, not isinstance(train, Arrays), not steps_per_epoch)
+        phases = [Phase(train, batch_size, steps_per_epoch, shuffle)]
+        if held_out is not None:
+            phases.append(Phase(held_out, validation_batch_size, validation_steps))
+        steps = steps_per_epoch and steps_per_epoch * max(epochs - initial_epoch, 1)
+        with self._scaled(train, steps), self._running(phases, callbacks, verbose) as given:
+            (inputs, labels, weights), *validation = given
+            return super().fit(
+                inputs,
+                labels,
+                sample_weight=weights,
+                batch_size=batch_size,
+                epochs=epochs,
+                verbose=verbose,
+                callbacks=[supervisor, monitors, *callbacks],
+                validation_data=validation[0] if validation else None,
+                shuffle=shuffle if isinstance(train, Arrays) or _is_py_dataset(x) else False,
+                initial_epoch=initial_epoch,
+                steps_per_epoch=steps_per_epoch,
+                validation_steps=validation_steps,
+                validation_batch_size=validation_batch_size,
+                validation_freq=validation_freq,
+            )
+
+    def evaluate(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: Any = "auto",
+        sample_weight: Any = None,
+        steps: int | None = None,
+        callbacks: Any = None,
+        return_dict: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """As `keras.Model.evaluate`. A list of results is in the order of `metrics_names`."""
+        run = functools.partial(
+            super().evaluate, batch_size=batch_size, verbose=verbose, steps=steps, return_dict=True
+        )
+        if kwargs:  # `fit` is validating, on data that it has read already.
+            return run(x, y, sample_weight=sample_weight, callbacks=callbacks, **kwargs)
+        self.prepare("evaluate")
+        source, callbacks = (
+            self._source("x", (x, y, sample_weight), None, batch_size),
+            _as_list(callbacks),
+        )
+        with self._running([Phase(source, batch_size, steps)], callbacks, verbose) as given:
+            ((x, y, sample_weight),) = given
+            logs = run(x, y, sample_weight=sample_weight, callbacks=callbacks)
+        return self._results(logs, return_dict)
+
+    def train_on_batch(
+        self,
+        x: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        class_weight: Any = None,
+        return_dict: bool = False,
+    ) -> Any:
+        compilation = self.prepare("train_on_batch", training=True)
+        source = self._source("x", (x, y, sample_weight), class_weight)
+        with self._scaled(source):
+            logs = super().train_on_batch(*source.for_keras, return_dict=True)
+        compilation.report_faults()
+        return self._results(logs, return_dict)
+
+    def test_on_batch(
+        self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
+    ) -> Any:
+        self.prepare("test_on_batch")
+        source = self._source("x", (x, y, sample_weight))
+        return self._results(
+            super().test_on_batch(*source.for_keras, return_dict=True), return_dict
+        )
+
+    def make_train_function(self, force: bool = False) -> None:
+        if force or self.train_function is None:
+            with self._steps_a_call(None):
+                super().make_train_function(force=True)
+            self.train_function = self._around(self.train_function, training=True)
+
+    def make_test_function(self, force: bool = False) -> None:
+        if force or self.test_function is None:
+            with self._steps_a_call(None):
+                super().make_test_function(force=True)
+            self.test_function = self._around(self.test_function, training=False)
+
+    def _predict(
+        self, x: Any, batch_size: int | None, verbose: Any, steps: int | None, callbacks: Any
+    ) -> Any:
+        with self._steps_a_call(None):  # A callback may call this in the middle of `fit`.
+            if self.compilation is None or self.compilation.arguments.optimize:
+                if batch_size is None and steps is None and not callbacks:
+                    is_plain = not any(map(self._overrides, ("call", "predict_step")))
+                    batch_size = (
+                        settings.rows_to_predict(self.structure.graph) if is_plain else None
+                    )
+                loop = loop_for(self)
+                if loop and loop.takes_super_batches and self.steps_per_execution == 1:
+                    x = Batches((x,), batch_size, steps) if Batches.can_hold(x) else x
+            return super().predict(x, batch_size, verbose, steps, callbacks)
+
+    # Getting ready.
+
+    def prepare(self, method: str, training: bool = False) -> Compilation:
+        """Catches up with layers that were frozen or unfrozen, before `method` runs steps."""
+        compilation, weights = self._compiled(method), self.trainable_weights
+        self._refuse_what_would_be_ignored(compilation)
+        backend.make_global_seed()
+        with backend.variable_scope(self):
+            if list(map(id, weights)) != list(map(id, compilation.updates.weights)):
+                compilation.arrange(weights)
+                self._retrace()
+            if training and not self.optimizer.built:
+                self.optimizer.build(weights)
+        return compilation
+
+    def _refuse_what_would_be_ignored(self, compilation: Compilation) -> None:
+        self._refuse_ignored_overrides()
+        compilation.refuse_idle_arguments()
+
+    def _retrace(self) -> None:
+        self.train_function = self.test_function = self.predict_function = None
+
+    def _source(
+        self,
+        argument: str,
+        data: Any,
+        class_weight: Any = None,
+        batch_size: int | None = None,
+        shuffle: bool = False,
+    ) -> Source:
+        compilation = self._compiled("fit")
+        x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        source = source_of(
+            x, y, sample_weight, compilation.reader(class_weight), batch_size, shuffle
+        )
+        compilation.require_finite(source, argument)
+        return source
+
+    @contextlib.contextmanager
+    def _scaled(self, source: Source, steps: int | None = None) -> Iterator[None]:
+        """Fits the target scales, and forgets them again if training never starts."""
+        compilation = self._compiled("fit")
+        scales = fit_scales(compilation.objective.terms, compilation.trained_terms, source, steps)
+        steps_before = int(compilation.steps.numpy())
+        try:
+            yield
+        except Exception:
+            if self._compiled("fit").steps.numpy() == steps_before:
+                for scale in scales:
+                    scale.forget()
+            raise
+
+    # Keras's loop, or the compiled one in its place.
+
+    @property
+    def _loop(self) -> Loop | None:
+        """The compiled loop leaves out the logs of most steps, so it cannot run a subclass's."""
+        is_ours = not (self._overrides("train_step") or self._overrides("test_step"))
+        optimizes = self.compilation and self.compilation.arguments.optimize
+        return loop_for(self) if optimizes and is_ours else None
+
+    def _around(self, by_keras: Any, training: bool) -> Callable[..., Any]:
+        state = self._train_state if training else self._test_state
+        if (loop := self._loop) is None:
+            return backend.keeping_state(by_keras, state)
+        step, logs = self._train_on if training else self._test_on, lambda: self._logs(training)
+        xla = not self.run_eagerly and (self.jit_compile or (training and self._gains_by_xla(loop)))
+        return backend.keeping_state(loop.function(step, logs, state, by_keras, xla), state)
+
+    def _gains_by_xla(self, loop: Loop) -> bool:
+        compilation = self._compiled("fit")
+        if compilation.arguments.jit_compile != "auto" or not loop.takes_super_batches:
+            return False
+        others = [self.optimizer, *compilation.updates.task_optimizers.values(), *self.metrics]
+        others += [
+            *compilation.balancing.all,
+            *(t.loss.source for t in compilation.objective.terms),
+        ]
+        return settings.suits_xla(self, self.structure.graph, others)
+
+    @contextlib.contextmanager
+    def _running(
+        self, phases: Sequence[Phase], callbacks: list[keras.callbacks.Callback], verbose: Any
+    ) -> Iterator[list[tuple[Any, Any, Any]]]:
+        """Yields what to pass to Keras for each phase of one `fit` or `evaluate`."""
+        asked = self._compiled("fit").arguments.steps_per_execution
+        if loop := self._loop:
+            steps, given = loop.plan(
+                phases, callbacks, None if asked == "auto" else int(asked), verbose
+            )
+            if verbose and not any(isinstance(c, keras.callbacks.ProgbarLogger) for c in callbacks):
+                callbacks.append(ProgressBar())
+        else:
+            steps, given = None, [phase.source.for_keras for phase in phases]
+        try:
+            with self._steps_a_call(steps):
+                yield given
+        except Exception:
+            for error in filter(None, (phase.source.reader.error for phase in phases)):
+                raise error from None
+            raise
+
+    @contextlib.contextmanager
+    def _steps_a_call(self, steps: int | None) -> Iterator[None]:
+        """Keras counts batches by `steps_per_execution`. None is for what `compile` was given."""
+        before = self.steps_per_execution
+        if self.compilation:
+            self.steps_per_execution = steps or _steps_asked(self.compilation.arguments)
+        try:
+            yield
+        finally:
+            self.steps_per_execution = before
+
+    def _final_logs(self, logs: Mapping[str, Any]) -> dict[str, Any]:
+        return self._results(logs if self._loop else self._refreshed(logs), as_dict=True)
+
+    def _results(self, logs: Mapping[str, Any], as_dict: bool) -> Any:
+        """Backends sort the keys."""
+        ordered = {key: logs[key] for key in self.metrics_names if key in logs} | dict(logs)
+        return ordered if as_dict else list(ordered.values())
+
+
+def _steps_asked(arguments: Arguments) -> int:
+    asked = arguments.steps_per_execution
+    return 1 if asked == "auto" else checks.whole_number("steps_per_execution", asked)
+
+
+def _as_list(callbacks: Any) -> list[keras.callbacks.Callback]:
+    return keras.tree.flatten(getattr(callbacks, "callbacks", callbacks) or [])
+
+
+def _is_py_dataset(x: Any) -> bool:
+    return isinstance(x, keras.utils.PyDataset)
