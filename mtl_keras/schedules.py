@@ -20,23 +20,14 @@ class Schedule:
         """One cycle, as (task name, number of steps) pairs."""
         raise NotImplementedError
 
-    def turn_at(
-        self, step: Tensor, names: Sequence[str], labelled: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Marks the task whose turn it is, and the one that trains on a batch, if any does.
-
-        A turn of one step passes to the next task that has labels in the batch. Otherwise batches
-        of one task each could fall out of step with the turns, and never be trained on.
-        """
+    def turn_at(self, step: Tensor, names: Sequence[str]) -> tuple[Tensor, Tensor]:
+        """The position in `names` of the task whose turn it is at `step`, and that turn's length."""
         turns = self.turns(names)
         tasks = ops.convert_to_tensor([names.index(name) for name, _ in turns], "int32")
         lengths = ops.cast(ops.convert_to_tensor([length for _, length in turns]), step.dtype)
         ends = ops.cumsum(lengths)
         turn = ops.sum(ops.cast(ops.mod(step, ends[-1]) >= ends, "int32"))
-        waits = ops.mod(ops.arange(len(names), dtype="int32") - ops.take(tasks, turn), len(names))
-        is_due = ops.equal(waits, 0)
-        is_next = ops.equal(waits, ops.min(ops.where(labelled, waits, len(names))))
-        return is_due, labelled & ops.where(ops.take(lengths, turn) > 1, is_due, is_next)
+        return ops.take(tasks, turn), ops.take(lengths, turn)
 
     def get_config(self) -> dict[str, Any]:
         return constructor_arguments(self)

@@ -12,3 +12,12 @@ def _seeded():
     keras.utils.set_random_seed(0)
     yield
     keras.config.set_dtype_policy("float32")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--models", type=int, default=12, help="how many the differential tests draw")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.path.name == "test_differential.py":
+        metafunc.parametrize("seed", range(metafunc.config.getoption("--models")))

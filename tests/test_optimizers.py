@@ -22,6 +22,10 @@ def test_rows_in_use_move_as_under_adam_and_the_others_stand_still():
     model.compile(mtl.optimizers.LazyAdam(0.1), lambda y, value: (y * value)[:, 0], **QUICK)
     start = array(table.embeddings)
     model.train_on_batch(np.int32([1, 1, 2]), {"a": [1.0, 2.0, -6.0]})
+    after_first = array(table.embeddings)
     model.train_on_batch(np.int32([1, 1, 1]), {"a": [1.0, 2.0, 9.0]})
     expected = [0, sum(adam_moves([1, 4])), sum(adam_moves([-2])), 0]
-    close((array(table.embeddings) - start).ravel(), expected)
+    moves = (array(table.embeddings) - start).ravel()
+    close(moves, expected)
+    assert moves[[0, 3]].tolist() == [0, 0]
+    assert array(table.embeddings)[2] == after_first[2]

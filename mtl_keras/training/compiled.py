@@ -24,8 +24,9 @@ from mtl_keras.training.objective.objective import Objective, Term
 from mtl_keras.training.objective.penalties import WeightPenalties
 from mtl_keras.training.step.balancing import Balancing
 from mtl_keras.training.step.engine import Engine
-from mtl_keras.training.step.faults import Faults, Turns
+from mtl_keras.training.step.faults import Faults, Tally
 from mtl_keras.training.step.step import Step
+from mtl_keras.training.step.turns import Turns
 from mtl_keras.training.step.updates import Updates
 from mtl_keras.training.structure import Structure
 
@@ -87,6 +88,7 @@ class Compilation:
         self._label_checks = LabelChecks(terms, metrics)
         self._kept: Sequence[Balancer] = previous.balancing.all if previous else ()
         self.arrange(weights)
+        self.turns = Turns(arguments.schedule, self.names) if arguments.schedule else None
 
     @property
     def step(self) -> Step:
@@ -97,6 +99,7 @@ class Compilation:
             penalties=self.penalties,
             balancing=self.balancing,
             updates=self.updates,
+            turns=self.turns,
             faults=self.faults,
             logbook=self.logbook,
             loss_weights=self.loss_weights,
@@ -172,7 +175,7 @@ class Compilation:
             ends = [term.output.value for term in self.objective.terms]
             require_finite(self.structure.graph, ends, source.x, argument)
 
-    def report_faults(self) -> Turns:
+    def report_faults(self) -> Tally:
         names = [type(b).__name__ for b in self.balancing.all if b.needs_positive_losses]
         return self.faults.report(" with ".join(names))
 
@@ -184,6 +187,7 @@ class Compilation:
             "epochs": [self.epochs],
             "seed": [self.seed],
             f"loss_weights_{fingerprint:08x}": [self.loss_weights],
+            "turns": [self.turns.waiting] if self.turns else [],
             "task_optimizers": self.updates.variables(optimizer),
             **{f"balancer_{type(b).__name__}": b.variables for b in self.balancing.all},
         }

@@ -96,7 +96,7 @@ def test_it_learns_under_balancers(variant):
     model.compile(keras.optimizers.Adam(0.02), balancer=pair, **QUICK)
     history = model.fit(x, y, epochs=15, verbose=0).history
     for task in model.tasks:
-        assert min(history[f"{task.name}_loss"]) < 0.75 * history[f"{task.name}_loss"][0]
+        assert history[f"{task.name}_loss"][-1] < 0.75 * history[f"{task.name}_loss"][0]
 
 
 @every_variant

@@ -121,7 +121,7 @@ def test_unchosen_blocks_get_no_gradient_and_other_tasks_rows_do_not_count():
         True,
         False,
     ]
-    assert logs["alpha_loss"] == 0
+    assert np.isnan(logs["alpha_loss"])
 
 
 def test_inference_is_greedy_and_independent_of_the_batch(tmp_path):

@@ -10,6 +10,7 @@ from keras import layers, ops
 import mtl_keras as mtl
 from mtl_keras import Task
 from tests.helpers import (
+    BACKEND,
     QUICK,
     close,
     data_for,
@@ -198,9 +199,10 @@ def test_padding_is_left_out_of_a_per_token_task():
 
 
 @pytest.mark.parametrize("with_tasks", [True, False])
-def test_fixed_weights_train_as_plain_keras_does(with_tasks):
+@pytest.mark.parametrize("rows", [48, 50])
+def test_fixed_weights_train_as_plain_keras_does(with_tasks, rows):
     tasks = [Task.binary("zeta"), raw("alpha"), Task.multiclass("mu", 3)]
-    x, y = data_for(tasks, rows=50)
+    x, y = data_for(tasks, rows)
     y["alpha"] /= 50
     weights = {"zeta": 1.0, "alpha": 0.3, "mu": 2.0}
     histories, models = [], []
@@ -213,10 +215,14 @@ def test_fixed_weights_train_as_plain_keras_does(with_tasks):
             model = (mtl.MultiTaskModel if is_ours else keras.Model)(model.input, model.output)
         losses = {task.name: task.loss for task in tasks}
         model.compile(keras.optimizers.SGD(0.05, 0.9), losses, weights, **QUICK)
+        # Compiled on TensorFlow, Keras logs a short batch's task losses as if it were a full one.
+        model.run_eagerly = not is_ours and BACKEND == "tensorflow"
         histories.append(model.fit(x, y, 16, epochs=2, shuffle=False, verbose=0).history)
         models.append(model)
     same_weights(models[0].weights, models[1].weights, 1e-6)
-    close(histories[0]["loss"], histories[1]["loss"])
+    assert len(histories[1]) == 4
+    for key, values in histories[1].items():
+        close(histories[0][key], values)
 
 
 def test_a_callback_changes_the_loss_weights_without_a_recompile():

@@ -38,7 +38,24 @@ class Batches(keras.utils.PyDataset):
         return self.x[rows], {name: labels[rows] for name, labels in self.y.items()}
 
 
+def grain_source(x, y, as_loader):
+    grain = pytest.importorskip("grain")
+    batches = [Batches(x, y)[i] for i in range(len(Batches(x, y)))]
+    if not as_loader:
+        return grain.MapDataset.source(batches)
+    sampler = grain.samplers.IndexSampler(len(batches), num_epochs=1)
+    return grain.DataLoader(data_source=batches, sampler=sampler)
+
+
+def torch_loader(x, y):
+    rows = [(x[i], {name: labels[i] for name, labels in y.items()}) for i in range(len(x))]
+    return pytest.importorskip("torch").utils.data.DataLoader(rows, batch_size=16)
+
+
 STREAMS = {
+    "grain": lambda x, y: grain_source(x, y, as_loader=False),
+    "grain_loader": lambda x, y: grain_source(x, y, as_loader=True),
+    **({"torch": torch_loader} if BACKEND == "torch" else {}),
     "tf.data": lambda x, y: tf_dataset((x, y), 16),
     "PyDataset": Batches,
     "generator": lambda x, y: (Batches(x, y)[i] for i in range(len(Batches(x, y)))),

@@ -17,7 +17,7 @@ from mtl_keras.types import Tensor
 _STRAY_SHARE = 0.01  # One bad batch is a stray, and so is this share of many.
 
 
-class Turns(NamedTuple):
+class Tally(NamedTuple):
     """For each task, how many steps it trained in, and how many of its turns had no label."""
 
     trained: np.ndarray
@@ -65,7 +65,7 @@ class Faults:
     def clear(self) -> None:
         self.counts.assign(np.zeros(self.counts.shape, self.counts.dtype))
 
-    def report(self, balancers: str) -> Turns:
+    def report(self, balancers: str) -> Tally:
         """Raises or warns about the batches since the last call."""
         by_task, (*bad_ids, skipped, steps) = np.split(
             self.counts.numpy().copy(), [4 * len(self._names)]
@@ -95,4 +95,4 @@ class Faults:
             if skipped == steps or skipped > max(1, _STRAY_SHARE * steps):
                 raise FloatingPointError(message)
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-        return Turns(trained, missed)
+        return Tally(trained, missed)

@@ -18,17 +18,11 @@ class Gradients:
 
     def add(self, variables: Iterable[keras.Variable], gradients: Iterable[Tensor | None]) -> None:
         for variable, gradient in zip(variables, gradients, strict=True):
-            if gradient is not None:
-                self._add(id(variable), gradient)
-
-    def merge(self, other: "Gradients") -> None:
-        for key, gradient in other._by_id.items():
-            self._add(key, gradient)
-
-    def _add(self, key: int, gradient: Tensor) -> None:
-        if key in self._by_id:
-            gradient = backend.dense(gradient) + backend.dense(self._by_id[key])
-        self._by_id[key] = gradient
+            if gradient is None:
+                continue
+            if (earlier := self.get(variable)) is not None:
+                gradient = backend.dense(gradient) + backend.dense(earlier)
+            self._by_id[id(variable)] = gradient
 
     def sum_over_devices(self) -> None:
         self._by_id = {key: devices.all_sum(gradient) for key, gradient in self._by_id.items()}

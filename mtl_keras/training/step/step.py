@@ -24,6 +24,7 @@ from mtl_keras.training.step.engine import Engine, Trunk
 from mtl_keras.training.step.faults import Faults
 from mtl_keras.training.step.gradients import Gradients
 from mtl_keras.training.step.passes import Inputs, StagedPass, WholePass
+from mtl_keras.training.step.turns import Turns
 from mtl_keras.training.step.updates import Updates
 from mtl_keras.transaction import Transaction
 from mtl_keras.types import Tensor
@@ -52,6 +53,7 @@ class Step:
     penalties: WeightPenalties
     balancing: Balancing
     updates: Updates
+    turns: Turns | None
     faults: Faults
     logbook: Logbook
     loss_weights: keras.Variable
@@ -75,7 +77,9 @@ class Step:
             forward = self._staged_pass(inputs) if is_staged else WholePass(inputs)
             _, penalties, measurements, notes = forward.results
             batch, divisors = self._summarise(measurements)
-            batch, missed = self.updates.take_turns(batch, self.count)
+            missed = ops.zeros_like(batch.active)
+            if self.turns:
+                batch, missed = self.turns.take(batch, self.count)
             gradients, weights = self._balanced_gradients(forward, batch, divisors, scale)
             for call, record in zip(self.sharing.learners, notes, strict=True):
                 _learn_from_rewards(call.operation, record, batch, measurements)
@@ -161,7 +165,7 @@ class Step:
             weights = self.balancing.weigh_losses(batch)
             forward.add_gradients(gradients, factors * weights * batch.loss_weights, penalty_factor)
         gradients.sum_over_devices()
-        gradients.merge(summed)
+        gradients.add(self.updates.weights, map(summed.get, self.updates.weights))
         return gradients, weights
 
     def _add_weight_penalties(self, gradients: Gradients, scale: Tensor) -> Tensor:

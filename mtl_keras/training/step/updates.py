@@ -1,14 +1,11 @@
 """Decides which optimizer moves which weights."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
-from keras import ops
 
 from mtl_keras import checks
-from mtl_keras.balancers import Batch
 from mtl_keras.schedules import Schedule
 from mtl_keras.training.backend import backend
 from mtl_keras.training.graph.sharing import Sharing, distinct
@@ -65,14 +62,6 @@ class Updates:
         """The state of the tasks' optimizers; Keras itself tracks the main one's."""
         others = (o for o in self.task_optimizers.values() if o is not main)
         return distinct(variable for optimizer in others for variable in optimizer.variables)
-
-    def take_turns(self, batch: Batch, step: keras.Variable) -> tuple[Batch, Tensor]:
-        """The batch with only the task that trains now, and which task missed its turn."""
-        if self.schedule is None:
-            return batch, ops.zeros_like(batch.active)
-        due, trains = self.schedule.turn_at(step.value, self._names, batch.active)
-        missed = due & ~trains & (batch.loss_weights > 0)
-        return dataclasses.replace(batch, active=trains), missed
 
     def apply(
         self,
