@@ -21,7 +21,7 @@ class Schedule:
         raise NotImplementedError
 
     def turn_at(self, step: Tensor, names: Sequence[str]) -> tuple[Tensor, Tensor]:
-        """The position in `names` of the task whose turn it is at `step`, and that turn's length."""
+        """The position in `names` of the task whose turn it is at `step`, and the turn's length."""
         turns = self.turns(names)
         tasks = ops.convert_to_tensor([names.index(name) for name, _ in turns], "int32")
         lengths = ops.cast(ops.convert_to_tensor([length for _, length in turns]), step.dtype)

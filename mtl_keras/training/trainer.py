@@ -139,7 +139,7 @@ class Trainer(Steps):
         validation_freq: Any = 1,
     ) -> keras.callbacks.History:
         """As `keras.Model.fit`, with `y`, `sample_weight` and `class_weight` by task."""
-        compilation, callbacks = self.prepare("fit", training=True), _as_list(callbacks)
+        compilation, callbacks = self.prepare("fit", with_optimizer=True), _as_list(callbacks)
         for data, limit in ((x, steps_per_epoch), (validation_data, validation_steps)):
             if isinstance(data, Iterator) and epochs - initial_epoch > 1 and not limit:
                 raise ValueError(
@@ -210,7 +210,8 @@ class Trainer(Steps):
         )
         if kwargs:  # `fit` is validating, on data that it has read already.
             return run(x, y, sample_weight=sample_weight, callbacks=callbacks, **kwargs)
-        self.prepare("evaluate")
+        # On JAX, Keras would build the optimizer anyway, and use up a batch to do so.
+        self.prepare("evaluate", with_optimizer=keras.backend.backend() == "jax")
         source, callbacks = (
             self._source("x", (x, y, sample_weight), None, batch_size),
             _as_list(callbacks),
@@ -228,7 +229,7 @@ class Trainer(Steps):
         class_weight: Any = None,
         return_dict: bool = False,
     ) -> Any:
-        compilation = self.prepare("train_on_batch", training=True)
+        compilation = self.prepare("train_on_batch", with_optimizer=True)
         source = self._source("x", (x, y, sample_weight), class_weight)
         with self._scaled(source):
             logs = super().train_on_batch(*source.for_keras, return_dict=True)
@@ -273,7 +274,7 @@ class Trainer(Steps):
 
     # Getting ready.
 
-    def prepare(self, method: str, training: bool = False) -> Compilation:
+    def prepare(self, method: str, with_optimizer: bool = False) -> Compilation:
         """Catches up with layers that were frozen or unfrozen, before `method` runs steps."""
         compilation, weights = self._compiled(method), self.trainable_weights
         self._refuse_what_would_be_ignored(compilation)
@@ -282,7 +283,7 @@ class Trainer(Steps):
             if list(map(id, weights)) != list(map(id, compilation.updates.weights)):
                 compilation.arrange(weights)
                 self._retrace()
-            if training and not self.optimizer.built:
+            if with_optimizer and not self.optimizer.built:
                 self.optimizer.build(weights)
         return compilation
 

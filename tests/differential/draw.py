@@ -7,6 +7,9 @@ import keras
 import numpy as np
 from keras import layers, losses, metrics, ops, optimizers
 
+from mtl_keras import keras_internals
+from tests.helpers import BACKEND
+
 BATCH, POSITIONS = 8, 5
 
 
@@ -78,6 +81,8 @@ class _Drawer:
             self.pick("metrics", "weighted_metrics"): own_metrics,
         }
         is_weighted = self.chance(0.3) and not has_tags and "idle" not in outputs
+        if "weighted_metrics" in options and any(batch_rmse in m for m in own_metrics.values()):
+            is_weighted = False  # Keras cannot weigh one number.
         weights = weights if is_weighted else None
         return Drawn(self.inputs, outputs, self.x, y, weights, options, self.optimizer())
 
@@ -183,6 +188,9 @@ class _Drawer:
 
         def shared():
             layer = self.make(self.layer, self.nested)
+            parts = keras_internals.parts(layer)
+            if BACKEND == "torch" and any(type(p) is layers.SpectralNormalization for p in parts):
+                return layer(x)  # There, Keras cannot differentiate two calls of it.
             return layer(layer(x)) if self.chance(0.5) else layer(x) + layer(other)
 
         def experts():

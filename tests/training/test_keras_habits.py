@@ -392,7 +392,8 @@ def test_a_model_with_a_string_input_trains_and_exports(tmp_path):
     x = tf.constant(["yes", "no", "perhaps"])
     model.fit(x, {"a": [1, 0, 0]}, verbose=0)
     model.export(tmp_path / "served", verbose=False)
-    close(tf.saved_model.load(tmp_path / "served").serve(x)["a"], array(model(x)["a"]))
+    served = tf.saved_model.load(tmp_path / "served")
+    close(served.serve(x)["a"], array(model(x)["a"]))
 
 
 def test_unzipped_and_remote_models_load(tmp_path, monkeypatch):

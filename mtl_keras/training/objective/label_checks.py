@@ -19,32 +19,24 @@ class LabelChecks:
 
     def __init__(self, terms: Sequence[Term], metrics: Sequence[TaskMetric]) -> None:
         self._terms = terms
-        self._blind_metrics = {m.term: m for m in metrics if not m.leaves_out}
+        self._unweighable = [metric for metric in metrics if not metric.leaves_out]
         self._loss_ranks: dict[Term, int] = {}
         self.padding_inputs = list({v: None for t in terms for v in t.output.padding_inputs})
 
     def __call__(
         self, labels: ByTask, weights: ByTask | None, padding: Mapping[Value, np.ndarray]
     ) -> None:
+        for metric in self._unweighable:
+            _check_metric(metric, labels, weights)
         for term in self._terms:
             own = labels[term.task.name]
-            if not term.loss.is_known or term in self._blind_metrics:
-                self._check_missing(term, np.isnan(own))
+            if not term.loss.is_known and (missing := np.isnan(own)).any():
+                self._check_loss(term, missing)
             if term.output.padding_inputs and own.ndim > 1:
                 marks = {value: padding[value] for value in term.output.padding_inputs}
                 _check_padding(term, own, weights[term.task.name] if weights else None, marks)
 
-    def _check_missing(self, term: Term, missing: np.ndarray) -> None:
-        if not missing.any():
-            return
-        if metric := self._blind_metrics.get(term):
-            refuse(
-                term.task,
-                f"has missing labels, but its metric {metric.name!r} cannot leave them out",
-                "Use a metric that gives a value for each row, or that applies `sample_weight`.",
-            )
-        if term.loss.is_known:
-            return
+    def _check_loss(self, term: Term, missing: np.ndarray) -> None:
         if term not in self._loss_ranks:
             self._loss_ranks[term] = loss_rank(term, missing.shape)
         rank = min(self._loss_ranks[term], missing.ndim)
@@ -63,6 +55,21 @@ class LabelChecks:
                 "Return a value for each label, shaped like the labels; or, to leave the row out, "
                 "mark all its labels as missing.",
             )
+
+
+def _check_metric(metric: TaskMetric, labels: ByTask, weights: ByTask | None) -> None:
+    task = metric.term.task
+    needs = {
+        "missing labels": np.isnan(labels[task.name]).any(),
+        "rows of other tasks": metric.term.output.row_filter is not None,
+        "weights": metric.weighted and weights is not None and (weights[task.name] != 1).any(),
+    }
+    for need in filter(needs.get, needs):
+        refuse(
+            task,
+            f"has {need}, but its metric {metric.name!r} counts every row alike",
+            "Use a metric that gives a value for each row, or that applies `sample_weight`.",
+        )
 
 
 def _check_padding(

@@ -62,7 +62,7 @@ class TaskMetric:
         name: What follows the task's name in `key`, its name in the logs.
         weighted: Whether sample and class weights count.
         is_by_name: True if the user holds no object whose state they might read.
-        leaves_out: Whether it can leave out an entry. One that cannot takes no missing label.
+        leaves_out: Whether it heeds weights, without which it can leave no entry out.
     """
 
     def __init__(self, term: Term, identifier: Any, weighted: bool, copy: bool) -> None:
@@ -124,10 +124,8 @@ class TaskMetric:
                 weights = ops.mean(weights, axis=-1) * ops.min(measured.mask, axis=-1)
         if self._weighs_each_unit:
             weights = ops.broadcast_to(align(weights, predictions, ops.min), ops.shape(predictions))
-        is_weighted = self.leaves_out or (self.weighted and measured.weights is not None)
-        self.metric.update_state(
-            labels, predictions, sample_weight=weights if is_weighted else None
-        )
+        given = weights if self.leaves_out else None
+        self.metric.update_state(labels, predictions, sample_weight=given)
         return weights
 
     def _labels_and_predictions(self, measured: Measurement) -> tuple[Tensor, Tensor]:
