@@ -17,7 +17,7 @@ from workloads import (
 import mtl_keras as mtl
 
 
-def ours(workload):
+def ours(workload, **options):
     x, labels = workload.data()
     names = [f"task_{t}" for t in range(workload.tasks)]
     is_digits = workload.network == "lenet"
@@ -28,7 +28,9 @@ def ours(workload):
     balancer = workload.method and mtl.balancers.get(workload.method)
     if workload.representation:
         balancer = type(balancer)(gradients="representation")
-    model.compile(mtl.optimizers.LazyAdam() if workload.sparse else "adam", balancer=balancer)
+    model.compile(
+        mtl.optimizers.LazyAdam() if workload.sparse else "adam", balancer=balancer, **options
+    )
     return epoch_timer(model, x, dict(zip(names, labels, strict=True)), workload)
 
 
@@ -78,8 +80,9 @@ def epoch_timer(model, x, y, workload):
 
 
 def mlp(workload, tasks):
+    units = (512, layers.Dropout(workload.dropout), 256) if workload.dropout else (512, 256)
     return mtl.models.shared_bottom(
-        keras.Input((256,)), tasks, bottom_units=(512, 256), tower_units=TOWER_UNITS
+        keras.Input((256,)), tasks, bottom_units=units, tower_units=TOWER_UNITS
     )
 
 

@@ -18,6 +18,7 @@ class Workload:
     representation: bool = False
     table_rows: int = 0
     sparse: bool = False
+    dropout: float = 0.0
 
     @property
     def batch_size(self):
@@ -42,3 +43,25 @@ class Workload:
         # Tasks that partly agree and partly conflict, so that the balancers have work to do.
         signal = x[0].reshape(rows, -1)[:, :8] @ rng.standard_normal((8, self.tasks))
         return x, (signal + rng.standard_normal(signal.shape) > 0).T.astype("float32")
+
+
+WORKLOADS = {
+    **{
+        f"A {method}, {tasks} tasks": Workload("mlp", tasks, method)
+        for tasks in (2, 10, 40)
+        for method in ("MGDA", "PCGrad", "CAGrad", "UPGrad")
+    },
+    **{f"A MGDA-UB, {tasks} tasks": Workload("mlp", tasks, "MGDA", True) for tasks in (10, 40)},
+    **{
+        f"A {method}, 10 tasks": Workload("mlp", 10, method)
+        for method in ("GradNorm", "DWA", "DTP", "Uncertainty", "RLW", "GLS", "STCH")
+    },
+    "B MMoE": Workload("mmoe"),
+    "C 26,000 rows": Workload("ids", table_rows=26_000),
+    "C 1,040,000 rows": Workload("ids", table_rows=1_040_000),
+    "C 1,040,000 rows, sparse": Workload("ids", table_rows=1_040_000, sparse=True),
+    "D LeNet": Workload("lenet"),
+    "D LeNet, MGDA": Workload("lenet", method="MGDA"),
+    "E routing, 20 tasks": Workload("routed", 20),
+    "E without convolutions": Workload("routed_alone", 20),
+}

@@ -55,12 +55,12 @@ class Steps(keras_internals.Model):
 
     @property
     def metrics(self) -> list[keras.Metric]:
-        return (self.compilation.logbook.trackers if self.compilation else []) + self._own_metrics
+        return (self.compilation.logbook.trackers if self.compilation else []) + self._own_metrics()
 
     @property
     def metrics_names(self) -> list[str]:
         names = list(self.compilation.logbook.modes) if self.compilation else []
-        return names + [metric.name for metric in self._own_metrics]
+        return names + [metric.name for metric in self._own_metrics()]
 
     def get_metrics_result(self) -> dict[str, Any]:
         self._compiled("get_metrics_result")
@@ -98,7 +98,6 @@ class Steps(keras_internals.Model):
     def _test_state(self) -> list[list[keras.Variable]]:
         return [self.trainable_variables, self.non_trainable_variables, self.metrics_variables]
 
-    @property
     def _own_metrics(self) -> list[keras.Metric]:
         """Those of the layers and of a subclass. Keras lists its own tracker of the loss first."""
         return super().metrics[1:] if self.compiled else super().metrics
@@ -106,7 +105,7 @@ class Steps(keras_internals.Model):
     def _logs(self, training: bool) -> Logs:
         assert self.compilation
         logs = self.compilation.logbook.logs(training and bool(self.compilation.balancing.all))
-        for metric in self._own_metrics:
+        for metric in self._own_metrics():
             result = metric.result()
             logs.update(result if isinstance(result, Mapping) else {metric.name: result})
         return logs

@@ -77,7 +77,8 @@ class Trainer(Steps):
             schedule=schedule,
             optimize=checks.one_of("optimize", optimize, [True, False]),
         )
-        steps = _steps_asked(arguments)
+        steps = 1 if steps_per_execution == "auto" else steps_per_execution
+        checks.whole_number("steps_per_execution", steps)
         optimizer = keras.optimizers.get(optimizer)
         is_scaled = isinstance(optimizer, keras.optimizers.LossScaleOptimizer) or (
             auto_scale_loss and self.dtype_policy.name == "mixed_float16"
@@ -172,6 +173,7 @@ class Trainer(Steps):
         phases = [Phase(train, batch_size, steps_per_epoch, shuffle)]
         if held_out is not None:
             phases.append(Phase(held_out, validation_batch_size, validation_steps))
+        keras_shuffles = isinstance(train, Arrays) or isinstance(x, keras.utils.PyDataset)
         steps = steps_per_epoch and steps_per_epoch * max(epochs - initial_epoch, 1)
         with self._scaled(train, steps), self._running(phases, callbacks, verbose) as given:
             (inputs, labels, weights), *validation = given
@@ -184,7 +186,7 @@ class Trainer(Steps):
                 verbose=verbose,
                 callbacks=[supervisor, monitors, *callbacks],
                 validation_data=validation[0] if validation else None,
-                shuffle=shuffle if isinstance(train, Arrays) or _is_py_dataset(x) else False,
+                shuffle=shuffle if keras_shuffles else False,
                 initial_epoch=initial_epoch,
                 steps_per_epoch=steps_per_epoch,
                 validation_steps=validation_steps,
@@ -212,10 +214,8 @@ class Trainer(Steps):
             return run(x, y, sample_weight=sample_weight, callbacks=callbacks, **kwargs)
         # On JAX, Keras would build the optimizer anyway, and use up a batch to do so.
         self.prepare("evaluate", with_optimizer=keras.backend.backend() == "jax")
-        source, callbacks = (
-            self._source("x", (x, y, sample_weight), None, batch_size),
-            _as_list(callbacks),
-        )
+        source = self._source("x", (x, y, sample_weight), None, batch_size)
+        callbacks = _as_list(callbacks)
         with self._running([Phase(source, batch_size, steps)], callbacks, verbose) as given:
             ((x, y, sample_weight),) = given
             logs = run(x, y, sample_weight=sample_weight, callbacks=callbacks)
@@ -241,32 +241,29 @@ class Trainer(Steps):
     ) -> Any:
         self.prepare("test_on_batch")
         source = self._source("x", (x, y, sample_weight))
-        return self._results(
-            super().test_on_batch(*source.for_keras, return_dict=True), return_dict
-        )
+        logs = super().test_on_batch(*source.for_keras, return_dict=True)
+        return self._results(logs, return_dict)
 
     def make_train_function(self, force: bool = False) -> None:
         if force or self.train_function is None:
-            with self._steps_a_call(None):
+            with self._steps_a_call(1):
                 super().make_train_function(force=True)
             self.train_function = self._around(self.train_function, training=True)
 
     def make_test_function(self, force: bool = False) -> None:
         if force or self.test_function is None:
-            with self._steps_a_call(None):
+            with self._steps_a_call(1):
                 super().make_test_function(force=True)
             self.test_function = self._around(self.test_function, training=False)
 
     def _predict(
         self, x: Any, batch_size: int | None, verbose: Any, steps: int | None, callbacks: Any
     ) -> Any:
-        with self._steps_a_call(None):  # A callback may call this in the middle of `fit`.
+        with self._steps_a_call(1):  # A callback may call this in the middle of `fit`.
             if self.compilation is None or self.compilation.arguments.optimize:
-                if batch_size is None and steps is None and not callbacks:
-                    is_plain = not any(map(self._overrides, ("call", "predict_step")))
-                    batch_size = (
-                        settings.rows_to_predict(self.structure.graph) if is_plain else None
-                    )
+                is_ours = not (self._overrides("call") or self._overrides("predict_step"))
+                if batch_size is None and steps is None and is_ours and not callbacks:
+                    batch_size = settings.rows_to_predict(self.structure.graph)
                 loop = loop_for(self)
                 if loop and loop.takes_super_batches and self.steps_per_execution == 1:
                     x = Batches((x,), batch_size, steps) if Batches.can_hold(x) else x
@@ -304,9 +301,8 @@ class Trainer(Steps):
     ) -> Source:
         compilation = self._compiled("fit")
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        source = source_of(
-            x, y, sample_weight, compilation.reader(class_weight), batch_size, shuffle
-        )
+        reader = compilation.reader(class_weight)
+        source = source_of(x, y, sample_weight, reader, batch_size, shuffle)
         compilation.require_finite(source, argument)
         return source
 
@@ -326,7 +322,6 @@ class Trainer(Steps):
 
     # Keras's loop, or the compiled one in its place.
 
-    @property
     def _loop(self) -> Loop | None:
         """The compiled loop leaves out the logs of most steps, so it cannot run a subclass's."""
         is_ours = not (self._overrides("train_step") or self._overrides("test_step"))
@@ -335,7 +330,7 @@ class Trainer(Steps):
 
     def _around(self, by_keras: Any, training: bool) -> Callable[..., Any]:
         state = self._train_state if training else self._test_state
-        if (loop := self._loop) is None:
+        if (loop := self._loop()) is None:
             return backend.keeping_state(by_keras, state)
         step, logs = self._train_on if training else self._test_on, lambda: self._logs(training)
         xla = not self.run_eagerly and (self.jit_compile or (training and self._gains_by_xla(loop)))
@@ -345,11 +340,9 @@ class Trainer(Steps):
         compilation = self._compiled("fit")
         if compilation.arguments.jit_compile != "auto" or not loop.takes_super_batches:
             return False
-        others = [self.optimizer, *compilation.updates.task_optimizers.values(), *self.metrics]
-        others += [
-            *compilation.balancing.all,
-            *(t.loss.source for t in compilation.objective.terms),
-        ]
+        optimizers = [self.optimizer, *compilation.updates.task_optimizers.values()]
+        losses = [term.loss.source for term in compilation.objective.terms]
+        others = [*optimizers, *compilation.balancing.all, *losses, *self.metrics]
         return settings.suits_xla(self, self.structure.graph, others)
 
     @contextlib.contextmanager
@@ -357,15 +350,13 @@ class Trainer(Steps):
         self, phases: Sequence[Phase], callbacks: list[keras.callbacks.Callback], verbose: Any
     ) -> Iterator[list[tuple[Any, Any, Any]]]:
         """Yields what to pass to Keras for each phase of one `fit` or `evaluate`."""
-        asked = self._compiled("fit").arguments.steps_per_execution
-        if loop := self._loop:
-            steps, given = loop.plan(
-                phases, callbacks, None if asked == "auto" else int(asked), verbose
-            )
+        if loop := self._loop():
+            asked = None if self._chooses_steps() else self.steps_per_execution
+            steps, given = loop.plan(phases, callbacks, asked, verbose)
             if verbose and not any(isinstance(c, keras.callbacks.ProgbarLogger) for c in callbacks):
                 callbacks.append(ProgressBar())
         else:
-            steps, given = None, [phase.source.for_keras for phase in phases]
+            steps, given = 1, [phase.source.for_keras for phase in phases]
         try:
             with self._steps_a_call(steps):
                 yield given
@@ -375,18 +366,21 @@ class Trainer(Steps):
             raise
 
     @contextlib.contextmanager
-    def _steps_a_call(self, steps: int | None) -> Iterator[None]:
-        """Keras counts batches by `steps_per_execution`. None is for what `compile` was given."""
+    def _steps_a_call(self, steps: int) -> Iterator[None]:
+        """Keras counts batches by `steps_per_execution`. A number of the user's is left alone."""
         before = self.steps_per_execution
-        if self.compilation:
-            self.steps_per_execution = steps or _steps_asked(self.compilation.arguments)
+        if self._chooses_steps():
+            self.steps_per_execution = steps
         try:
             yield
         finally:
             self.steps_per_execution = before
 
+    def _chooses_steps(self) -> bool:
+        return bool(self.compilation and self.compilation.arguments.steps_per_execution == "auto")
+
     def _final_logs(self, logs: Mapping[str, Any]) -> dict[str, Any]:
-        return self._results(logs if self._loop else self._refreshed(logs), as_dict=True)
+        return self._results(logs if self._loop() else self._refreshed(logs), as_dict=True)
 
     def _results(self, logs: Mapping[str, Any], as_dict: bool) -> Any:
         """Backends sort the keys."""
@@ -394,14 +388,5 @@ class Trainer(Steps):
         return ordered if as_dict else list(ordered.values())
 
 
-def _steps_asked(arguments: Arguments) -> int:
-    asked = arguments.steps_per_execution
-    return 1 if asked == "auto" else checks.whole_number("steps_per_execution", asked)
-
-
 def _as_list(callbacks: Any) -> list[keras.callbacks.Callback]:
     return keras.tree.flatten(getattr(callbacks, "callbacks", callbacks) or [])
-
-
-def _is_py_dataset(x: Any) -> bool:
-    return isinstance(x, keras.utils.PyDataset)

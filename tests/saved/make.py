@@ -2,7 +2,7 @@
 
     python -m tests.saved.make
 
-Run it once for each new format version, and never rewrite an older folder.
+Run it for a new format version that changes a builder's layers. Never rewrite an older folder.
 """
 
 import json
@@ -50,6 +50,7 @@ def describe(model, x):
 
 if __name__ == "__main__":
     folder = Path(__file__).with_name(f"format_{FORMAT_VERSION}")
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
+    assert not (folder / "expected.json").exists()
     expected = write(folder, trained=["mmoe", "routing", "table"])
     (folder / "expected.json").write_text(json.dumps(expected))

@@ -1,11 +1,13 @@
 """Trained models with every kind of state, which must open and then train on as they would have.
 
-    python -m tests.saved.trained
+    python -m tests.saved.trained [NAME ...]
 
-Run it on TensorFlow, once for each new format version, and never rewrite an older folder.
+Run it on TensorFlow for each new format version, with the names of the models that the change
+concerns. Never rewrite an older folder.
 """
 
 import json
+import sys
 from pathlib import Path
 
 import keras
@@ -113,7 +115,7 @@ def numbers(values):
 
 def describe(model, name):
     """What the model holds, and what it becomes in two more epochs."""
-    predictions = model.predict(data(name, 2)[0], verbose=0)
+    predictions = model.structure.by_name(model.predict(data(name, 2)[0], verbose=0))
     found = {
         "predictions": numbers(predictions[key][:4] for key in sorted(predictions)),
         "weights": numbers(model.weights),
@@ -127,8 +129,10 @@ def describe(model, name):
 
 if __name__ == "__main__":
     folder = Path(__file__).with_name(f"format_{FORMAT_VERSION}") / "trained"
-    folder.mkdir()
+    folder.mkdir(parents=True)
     for name, build, options in recipes():
+        if sys.argv[1:] and name not in sys.argv[1:]:
+            continue
         keras.utils.set_random_seed(0)
         model = build()
         model.compile(keras.optimizers.Adam(0.01), jit_compile=False, **options)

@@ -1,5 +1,7 @@
 """Training that would do nothing, or the wrong thing, is put right or refused."""
 
+import itertools
+
 import keras
 import numpy as np
 import pandas as pd
@@ -336,6 +338,13 @@ def test_a_stream_too_long_to_read_ahead_stops_if_its_start_was_unlike_the_rest(
     with pytest.raises(ValueError, match=r"'price' was standardised on.*`mean=` and `std=`"):
         model.fit(batches, verbose=0)
     assert np.isfinite(head_weights(model, "price")[0]).all()
+
+
+def test_endless_chunks_are_standardised_on_their_start():
+    frame, tasks = sorted_table()[::100], [Task.regression("price")]
+    model = compiled(mtl.models.linear(mtl.table_input(frame, tasks), tasks))
+    model.fit(lambda: itertools.repeat(frame), steps_per_epoch=3, verbose=0)
+    close(model.get_layer("price").mean, [frame.price.mean()])
 
 
 def test_a_function_that_returns_spent_chunks_is_refused():

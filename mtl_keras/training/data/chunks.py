@@ -33,7 +33,7 @@ class Chunks:
             random.getrandbits(32)
         )  # So `set_random_seed` governs it.
         self._passes = Passes(self._encoded)
-        self._first = next(self._passes.peek())
+        self._no_rows = keras.tree.map_structure(lambda a: a[:0].copy(), next(self._passes.peek()))
 
     def preview(self) -> Iterator[tuple[Any, ...]]:
         return iter(self._passes) if self.can_preview_all else self._passes.peek()
@@ -47,7 +47,7 @@ class Chunks:
         def spec(array: np.ndarray) -> tf.TensorSpec:
             return tf.TensorSpec((None, *array.shape[1:]), array.dtype)
 
-        signature = keras.tree.map_structure(spec, self._first)
+        signature = keras.tree.map_structure(spec, self._no_rows)
         batches = tf.data.Dataset.from_generator(self._batches, output_signature=signature)
         return batches.prefetch(16), None, None
 

@@ -47,7 +47,7 @@ class Reader:
     def padding(self, x: Any) -> list[Any]:
         """The part of `x` that `read_labels` needs."""
         arrays = by_input(self.structure.graph, x) if self._padding_inputs else {}
-        return [arrays[value] for value in self._padding_inputs]
+        return [arrays.get(value) for value in self._padding_inputs]
 
     def read_labels(
         self, y: Any, sample_weight: Any, padding: Sequence[Any], rows: int | None = None

@@ -31,9 +31,13 @@ def fit_scales(
         steps: How many batches training will take, if that is known.
     """
     waiting = {t: t.scale for t in terms if t.scale and not t.scale.is_fitted}
+    if not waiting:
+        return []
     moments = {term: Moments(term.task.units) for term in waiting}
-    count = 0
-    for batch in _preview(source, steps) if waiting else ():
+    # Where training is limited to some steps, a source of unknown length may be endless.
+    is_whole = source.can_preview_all and (source.has_length or steps is None)
+    batches, count = source.preview() if is_whole else _first_batches(source, steps), 0
+    for batch in batches:
         count += 1
         for term, own in moments.items():
             own.add(batch[1][term.task.name])
@@ -43,15 +47,12 @@ def fit_scales(
         refuse(term.task, problem, f"If its labels come later, {_FIX}")
     for term, own in found.items():
         waiting[term].fit(own)
-    if found and not source.can_preview_all:
+    if found and not is_whole:
         source.reader.checks.append(_DriftCheck({term: waiting[term] for term in found}))
     return [waiting[term] for term in found]
 
 
-def _preview(source: Source, steps: int | None) -> Iterator[tuple[Any, ...]]:
-    if source.can_preview_all:
-        yield from source.preview()
-        return
+def _first_batches(source: Source, steps: int | None) -> Iterator[tuple[Any, ...]]:
     entries = 0
     for batch in itertools.islice(source.preview(), min(steps or _MOST_BATCHES, _MOST_BATCHES)):
         yield batch
