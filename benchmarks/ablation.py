@@ -14,7 +14,12 @@ from workloads import Workload
 MANY_TASKS = Workload("mlp", 40)
 # For each speed-up: a workload that it is meant for, and what to replace with what.
 SPEED_UPS = {
-    "Fused layers": (Workload("mmoe"), "layers.fusion_key", lambda *_: None),
+    "Fused layers, towers": (MANY_TASKS, "layers.fusion_key", lambda *_: None),
+    "Fused layers, experts": (
+        Workload("ids", table_rows=26_000),
+        "layers.fusion_key",
+        lambda *_: None,
+    ),
     "One product for all towers": (
         Workload("mlp", 40, "MGDA", representation=True),
         "stacks.Stacks.original",
@@ -23,7 +28,7 @@ SPEED_UPS = {
     "Fused losses": (MANY_TASKS, "losses.fusion_key", lambda *_: None),
     "Fused metrics": (MANY_TASKS, "metrics.fusion_key", lambda *_: None),
     "Packed labels": (
-        MANY_TASKS,
+        Workload("mlp", 40, watched=True),
         "batches._pack",
         lambda by_task: {f'["{name}"]': array[:, None] for name, array in by_task.items()},
     ),

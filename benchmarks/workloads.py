@@ -19,6 +19,7 @@ class Workload:
     table_rows: int = 0
     sparse: bool = False
     dropout: float = 0.0
+    watched: bool = False
 
     @property
     def batch_size(self):

@@ -58,7 +58,7 @@ def functional(layer: Any) -> keras.Model | None:
     return inner if isinstance(inner, keras.Model) and hasattr(inner, "_nodes_by_depth") else None
 
 
-def producer(symbol: keras.KerasTensor) -> Any:
+def producer(symbol: Tensor) -> Any:
     """The layer or operation that made a symbolic tensor."""
     return symbol._keras_history.operation
 

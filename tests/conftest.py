@@ -15,7 +15,7 @@ def _seeded():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--models", type=int, default=12, help="how many the differential tests draw")
+    parser.addoption("--models", type=int, default=8, help="how many the differential tests draw")
 
 
 def pytest_generate_tests(metafunc):

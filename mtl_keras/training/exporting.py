@@ -18,7 +18,7 @@ def export(
     options: dict[str, Any],
 ) -> None:
     # A plain model on the same layers leaves the training state behind.
-    plain = keras.Model(model.input, model.output, name=model.name)
+    plain = keras.Model(model.input, dict(model.structure.outputs), name=model.name)
     readers = model.structure.table_readers
     if readers and format == "tf_saved_model" and signature is None:
         _export_raw_columns(

@@ -14,6 +14,9 @@ from tests.differential.draw import BATCH, draw
 from tests.helpers import BACKEND, BALANCERS, GRADIENT_BALANCERS, QUICK, array
 
 pytestmark = pytest.mark.filterwarnings("ignore:Gradients do not exist", "ignore:Layer '.*mask")
+# On TensorFlow, tracing a reference takes longer than running it. Traced, Keras would also log a
+# short batch's task losses as if it were a full one.
+UNTRACED = {"run_eagerly": BACKEND == "tensorflow"}
 
 
 def train(model, drawn):
@@ -33,13 +36,10 @@ def assert_same(found, expected, tolerance):
 def test_it_trains_and_logs_as_keras_does(seed):
     drawn = draw(seed)
     model = keras.Model(drawn.inputs, drawn.outputs)
-    model.compile(drawn.optimizer, **drawn.options)
+    model.compile(drawn.optimizer, **drawn.options, **UNTRACED)
     expected = train(model, drawn)
     if len(drawn.outputs) == 1:  # Keras then leaves out the task's name.
         expected = {with_task_name(key): values for key, values in expected.items()}
-    if BACKEND == "tensorflow" and len(drawn.x[0]) % BATCH:
-        # There, Keras's log of one output's loss counts a short batch as much as a full one.
-        expected = {k: v for k, v in expected.items() if k == "val_loss" or not k.endswith("_loss")}
 
     drawn = draw(seed)
     model = mtl.MultiTaskModel(drawn.inputs, drawn.outputs)
@@ -64,7 +64,7 @@ def test_the_fast_path_equals_the_plain_one_under_balancers_and_missing_labels(s
             weight.assign(array(weight) * np.float32(1 + nudge))
         return train(model, drawn)
 
-    plain, fast = result(optimize=False), result(**[{}, QUICK][seed % 2])
+    plain, fast = result(optimize=False, **UNTRACED), result(**[{}, QUICK][seed % 2])
     assert fast.keys() == plain.keys()
     if gap(fast, plain) > 1e-3 and gap(result(1e-6, optimize=False), plain) > gap(fast, plain) / 10:
         pytest.skip("the plain path itself moves as much when its weights change by rounding")

@@ -300,8 +300,9 @@ def test_a_loss_of_the_whole_batch_is_as_in_keras_unless_labels_are_missing(loss
         lambda: whole_batch,
         lambda: keras.metrics.PearsonCorrelation(axis=0),
         lambda: Unweighted("gap"),
+        keras.losses.Huber,
     ],
-    ids=["function", "pearson", "class"],
+    ids=["function", "pearson", "class", "loss"],
 )
 def test_a_metric_of_the_whole_batch_is_as_in_keras_unless_labels_are_missing(metric):
     model, _ = fit_both(y=WIDE, units=2, metrics=lambda: [metric()])

@@ -84,10 +84,11 @@ class TaskMetric:
         self._is_sparse = "sparse" in spelling or getattr(source, "sparse_y_true", False)
         if not keras_internals.is_built(self.metric):
             # Making its state on first use would be too late inside a JAX step.
-            self.metric.update_state(*[ops.zeros((1, term.shape[-1]))] * 2)
+            self.metric.update_state(*[ops.zeros((1, term.shape[-1] or 1))] * 2)
             self.metric.reset_state()
         self.leaves_out, self._weighs_each_unit = True, _is_confusion_metric(self.metric)
-        if not self._is_stock or self.metric.get_config().get("axis", -1) != -1:
+        is_stock_class = self._is_stock and source is self.metric
+        if not is_stock_class or self.metric.get_config().get("axis", -1) != -1:
             self._find_how_to_leave_out()
 
     @property
@@ -185,7 +186,8 @@ def _resolve(term: Term, identifier: Any, copy: bool) -> keras.Metric:
     if name in ("accuracy", "acc"):
         if task.kind == "multiclass":
             return metrics.SparseCategoricalAccuracy()
-        if term.shape[-1] == 1 or (term.is_declared and task.is_classification):
+        is_one_number = len(term.shape) == 1 or term.shape[-1] == 1
+        if is_one_number or (term.is_declared and task.is_classification):
             return metrics.BinaryAccuracy()
         return _Accuracy()
     if name == "auc":
@@ -206,7 +208,7 @@ def _resolve(term: Term, identifier: Any, copy: bool) -> keras.Metric:
 class _Accuracy(metrics.CategoricalAccuracy):
     """As Keras's "accuracy" on several units, for labels that are one-hot or class ids."""
 
-    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor = None) -> None:  # type: ignore[override]
         if len(y_true.shape) < len(y_pred.shape) or y_true.shape[-1] == 1:
             ids = ops.cast(ops.reshape(y_true, ops.shape(y_pred)[:-1]), "int32")
             y_true = ops.one_hot(ids, y_pred.shape[-1])

@@ -1,5 +1,6 @@
 """Made-up batches, for finding out how a user's own metric treats unlabelled rows."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,12 +10,15 @@ from mtl_keras.training.objective.measuring import TRIAL_ROWS, Measurement
 from mtl_keras.training.objective.objective import Term
 
 _LABELLED = 19
+_MOST_ENTRIES = 2**20
 
 
 def trial_batches(term: Term) -> Iterator[tuple[Measurement, Measurement]]:
     """For each form that the labels may have: some rows, and the same with unlabelled ones."""
     rng = np.random.default_rng(0)
     shape = (TRIAL_ROWS, *(size or 3 for size in term.shape[1:]))
+    if math.prod(shape) > _MOST_ENTRIES:
+        shape = (TRIAL_ROWS, *(min(size, 3) for size in shape[1:-1]), shape[-1])
     predictions = rng.uniform(0.1, 0.9, shape)
     # Predictions that are right in every other row, and in none of the unlabelled ones.
     is_right = (np.arange(TRIAL_ROWS) % 2 == 0) & (np.arange(TRIAL_ROWS) < _LABELLED)
