@@ -23,11 +23,8 @@ class Saving(Trainer):
     def variables(self) -> list[keras.Variable]:
         """Includes the training state, so that JAX carries it through the step."""
         state = [variable for group in self._state().values() for variable in group]
-        return (
-            super().variables
-            + state
-            + ([self.compilation.faults.counts] if self.compilation else [])
-        )
+        state += [self.compilation.faults.counts] if self.compilation else []
+        return super().variables + state
 
     def save_own_variables(self, store: Any) -> None:
         for group, variables in self._saved_groups().items():
@@ -83,7 +80,9 @@ class Saving(Trainer):
     def _saved_groups(self) -> dict[str, Sequence[keras.Variable]]:
         weights = set(map(id, self.weights))
         seeds = [variable for variable in super().variables if id(variable) not in weights]
-        return {"seeds": seeds, **self._state()}
+        of_layers = {id(weight) for layer in self.layers for weight in layer.weights}
+        of_subclass = [weight for weight in self.weights if id(weight) not in of_layers]
+        return {"seeds": seeds, "own": of_subclass, **self._state()}
 
 
 def _write_whole(

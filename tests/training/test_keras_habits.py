@@ -138,6 +138,15 @@ def test_a_layer_that_goes_on_after_its_sigmoid_is_scored_on_its_output():
     close(score(model, np.ones((1, 1)), {"click": [1]})["loss"], np.log(4))
 
 
+def test_a_softmax_that_masks_some_classes_is_scored_with_its_mask():
+    x, allowed = keras.Input((3,)), keras.Input((3,), dtype="bool")
+    output = layers.Softmax()(x * 1, mask=allowed)
+    model = mtl.MultiTaskModel([x, allowed], {"pet": output}, [Task.multiclass("pet", 3)])
+    model.compile()
+    data = [np.zeros((1, 3)), np.array([[True, True, False]])]
+    close(score(model, data, {"pet": [0]})["loss"], np.log(2))
+
+
 def test_a_layers_own_metric_is_logged_and_reset():
     class Counting(layers.Layer):
         def __init__(self):
@@ -217,6 +226,19 @@ def test_overridden_steps_are_run_and_may_add_logs(optimize):
     assert list(logs) == list(expected)
     close(np.hstack(list(logs.values())), np.hstack(list(expected.values())))
     assert scores == pytest.approx(expected_scores, abs=1e-5)
+
+
+def test_a_subclasss_own_weight_is_saved(tmp_path):
+    class Counting(mtl.MultiTaskModel):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.count = self.add_weight((), "zeros", trainable=False)
+
+    model = two_heads(Counting)
+    model.count.assign(3)
+    model.save(tmp_path / "model.keras")
+    loaded = mtl.load_model(tmp_path / "model.keras", custom_objects={"Counting": Counting})
+    close(loaded.count, 3)
 
 
 @pytest.mark.parametrize("method", ["call", "compute_loss", "compute_metrics"])

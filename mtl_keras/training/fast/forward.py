@@ -40,5 +40,5 @@ class FusedForward(Forward):
         results = {call.outputs[0]: part for call, part in parts}
         if any(call.logits for call in calls):
             parts = zip(calls, self._stacks.split(logits, len(calls)), strict=True)
-            results |= {call.logits: part for call, part in parts if call.logits}
+            results |= {call.logits[0]: part for call, part in parts if call.logits}
         return results

@@ -1,7 +1,6 @@
 """Runs layer calls on tensors."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import keras
 from keras import ops
@@ -43,33 +42,30 @@ def run_call(call: Call, inputs: Sequence[Tensor], training: bool) -> Values:
     args, kwargs = call.node.arguments_with(inputs)
     if isinstance(call.operation, keras.Layer) and kwargs.get("training") is None:
         kwargs = {**kwargs, "training": training if call.training is None else call.training}
-    results: Values = {}
+    layer, activations = call.operation, []
+
+    def recorded(x: Tensor) -> Tensor:
+        activations.append((x, call.operation.activation(x)))
+        return activations[-1][1]
+
+    if call.logits and hasattr(layer, "activation"):
+        layer = keras_internals.alias(layer, activation=recorded)
+    outputs = keras.tree.flatten(layer(*args, **kwargs))
+    results = dict(zip(call.outputs, outputs, strict=True))
+    for index, place in call.logits.items():
+        # A Head goes on to the target's units, and it is the standard ones that are wanted.
+        exact = [x for x, y in activations if y is outputs[index] or isinstance(layer, Head)]
+        results[place] = exact[0] if exact else _logits_from(outputs[index], place.activation)
     if call.input_mask:
         results[call.input_mask] = mask_of(inputs[0])
-    if call.logits:
-        outputs, results[call.logits] = _with_logits(call.operation, args, kwargs)
-    else:
-        outputs = call.operation(*args, **kwargs)
-    return results | dict(zip(call.outputs, keras.tree.flatten(outputs), strict=True))
+    return results
 
 
-def _with_logits(layer: Any, args: Any, kwargs: Any) -> tuple[Any, Tensor]:
-    """A layer's outputs, and the logits that give them."""
-    logits = activated = None
-
-    def activation(x: Tensor) -> Tensor:
-        nonlocal logits, activated
-        logits, activated = x, layer.activation(x)
-        return activated
-
-    outputs = keras_internals.alias(layer, activation=activation)(*args, **kwargs)
-    first = keras.tree.flatten(outputs)[0]
-    if first is activated or isinstance(layer, Head):
-        return outputs, logits
-    # The layer does more after its activation, so what went into that is not the logits.
-    chances = ops.clip(first, keras.config.epsilon(), 1 - keras.config.epsilon())
-    is_sigmoid = layer.activation is keras.activations.sigmoid
-    return outputs, ops.log(chances) - (ops.log1p(-chances) if is_sigmoid else 0)
+def _logits_from(probabilities: Tensor, activation: str) -> Tensor:
+    """For a layer that does more than its activation. They are clipped as in Keras's losses."""
+    epsilon = keras.config.epsilon()
+    clipped = ops.clip(ops.cast(probabilities, "float32"), epsilon, 1 - epsilon)
+    return ops.log(clipped) - (ops.log1p(-clipped) if activation == "sigmoid" else 0)
 
 
 class _LayerScope(Transaction):

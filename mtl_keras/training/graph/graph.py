@@ -25,12 +25,19 @@ class Value:
 
 
 @dataclasses.dataclass(eq=False)
+class Logits(Value):
+    """What gives output number `index` of `call` when it is put through `activation`."""
+
+    activation: str = "linear"
+
+
+@dataclasses.dataclass(eq=False)
 class Call:
-    """One call of a layer or operation. Besides its outputs, it may yield three other values.
+    """One call of a layer or operation. It may yield other values besides its outputs.
 
     Attributes:
         training: A value fixed by an enclosing call such as `backbone(x, training=False)`.
-        logits: If set, receives what goes into the layer's activation.
+        logits: Those that are wanted, by the number of their output.
         input_mask: If set, receives the padding mask of the first input.
         notes: Set for a layer that learns from rewards; receives its record of the call.
     """
@@ -39,7 +46,7 @@ class Call:
     inputs: list[Value]
     training: bool | None
     outputs: list[Value] = dataclasses.field(default_factory=list)
-    logits: Value | None = None
+    logits: dict[int, Logits] = dataclasses.field(default_factory=dict)
     input_mask: Value | None = None
     notes: Value | None = None
 
@@ -113,16 +120,15 @@ def logits_of(value: Value, activation: str) -> Value | None:
     call = value.call
     if call is None or isinstance(call.operation, keras.layers.RNN):
         return None
-    if type(call.operation).__name__.lower() == activation:
-        on_last_axis = getattr(call.operation, "axis", -1) in (-1, len(value.symbol.shape) - 1)
-        return call.inputs[0] if on_last_axis and len(call.inputs) == 1 else None
-    has_activation = getattr(call.operation, "activation", None) is keras.activations.get(
-        activation
-    )
-    if has_activation and value.index == 0:
-        call.logits = call.logits or Value(value.symbol, call)
-        return call.logits
-    return None
+    cls = type(call.operation)
+    if cls.__name__.lower() == activation:
+        if getattr(call.operation, "axis", -1) not in (-1, len(value.symbol.shape) - 1):
+            return None
+        if cls.__module__.startswith("keras.") and len(call.inputs) == 1:  # So it has no mask.
+            return call.inputs[0]
+    elif getattr(call.operation, "activation", None) is not keras.activations.get(activation):
+        return None
+    return call.logits.setdefault(value.index, Logits(value.symbol, call, value.index, activation))
 
 
 def origin(value: Value) -> Value:

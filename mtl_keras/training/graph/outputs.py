@@ -7,7 +7,7 @@ from keras import ops
 
 from mtl_keras.keras_internals import has_mask, parts
 from mtl_keras.training import hooks
-from mtl_keras.training.graph.graph import Call, Graph, Value
+from mtl_keras.training.graph.graph import Call, Graph, Value, origin
 from mtl_keras.training.graph.masks import mask_of
 from mtl_keras.types import Tensor
 
@@ -31,7 +31,10 @@ class Output:
         last = value.call
         self.row_filter = hooks.find(last.operation, hooks.RowFilter) if last else None
         self.value, *self._task_ids = last.inputs if last and self.row_filter else [value]
-        self._has_masks = graph.has_masks
+        # A Softmax hands on the mask that it was given, which is of classes and not of positions.
+        closing = origin(self.value).call
+        is_softmax = closing and isinstance(closing.operation, keras.layers.Softmax)
+        self._has_masks = graph.has_masks and not (closing and is_softmax and closing.inputs[1:])
         path = list(_mask_path(self.value))
         self.is_masked = any(has_mask(earlier.symbol) for earlier in path)
         self._dropped_masks: list[Value] = []
