@@ -31,10 +31,7 @@ class Output:
         last = value.call
         self.row_filter = hooks.find(last.operation, hooks.RowFilter) if last else None
         self.value, *self._task_ids = last.inputs if last and self.row_filter else [value]
-        # A Softmax hands on the mask that it was given, which is of classes and not of positions.
-        closing = origin(self.value).call
-        is_softmax = closing and isinstance(closing.operation, keras.layers.Softmax)
-        self._has_masks = graph.has_masks and not (closing and is_softmax and closing.inputs[1:])
+        self._has_masks, self._masks_classes = graph.has_masks, _masks_classes(self.value)
         path = list(_mask_path(self.value))
         self.is_masked = any(has_mask(earlier.symbol) for earlier in path)
         self._dropped_masks: list[Value] = []
@@ -45,9 +42,13 @@ class Output:
         self.reads = [*self._task_ids, *self._dropped_masks]
         self.padding_inputs = [] if self.is_masked else _padding_inputs(self.value)
 
+    def predictions(self, read: Callable[[Value], Tensor]) -> Tensor:
+        # A product is a new tensor, without the mask that a metric would take for padding.
+        return read(self.value) * 1 if self._masks_classes else read(self.value)
+
     def counted(self, read: Callable[[Value], Tensor]) -> Tensor | None:
         """True for the rows or positions that count, or None if all do."""
-        own_mask = mask_of(read(self.value)) if self._has_masks else None
+        own_mask = mask_of(self.predictions(read)) if self._has_masks else None
         masks = [own_mask, *map(read, self._dropped_masks)]
         mask = next((mask for mask in masks if mask is not None), None)
         if self.row_filter is None:
@@ -56,6 +57,12 @@ class Output:
         if mask is None:
             return own
         return mask & ops.reshape(own, (-1,) + (1,) * (len(mask.shape) - 1))
+
+
+def _masks_classes(value: Value) -> bool:
+    """A Softmax hands on the mask that it was given, which is of classes and not of positions."""
+    call = origin(value).call
+    return bool(call and isinstance(call.operation, keras.layers.Softmax) and call.inputs[1:])
 
 
 def _is_sequence(value: Value) -> bool:

@@ -81,7 +81,7 @@ def gather(
     if term.chain:
         raw, joint_labels = _entire_space(term, raw, read, labels)
     mean, std = (term.scale.mean.value, term.scale.std.value) if term.scale else (None, None)
-    predictions, counted = read(term.output.value), term.output.counted(read)
+    predictions, counted = term.output.predictions(read), term.output.counted(read)
     return Operands(
         predictions, raw, labels[name], joint_labels, weights.get(name), counted, mean, std
     )
