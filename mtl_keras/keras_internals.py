@@ -6,7 +6,8 @@ versions of Keras that have been tested.
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import inspect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import keras
@@ -18,6 +19,9 @@ from keras.src.trainers.trainer import model_supports_jit
 from mtl_keras.types import Tensor
 
 T = TypeVar("T")
+# Keras 3.15 writes a layer's default `training` and its input's mask into the graph, as if the user
+# had passed them.
+_RECORDS_DEFAULTS = keras.__version__.startswith("3.15.")
 
 # Keras has no public way to walk a functional model's graph, or the layers within a layer.
 
@@ -35,21 +39,45 @@ class Node:
     kwargs: Mapping[str, Any]
     inputs: Sequence[keras.KerasTensor]
     outputs: Sequence[keras.KerasTensor]
-    _fill_in: Callable[[dict[int, Tensor]], tuple[Any, Any]]
 
     def arguments_with(self, inputs: Sequence[Tensor]) -> tuple[Sequence[Any], Mapping[str, Any]]:
         """`args` and `kwargs`, with other tensors in place of the symbolic ones."""
-        return self._fill_in(dict(zip(map(id, self.inputs), inputs, strict=True)))
+        if len(self.args) == len(inputs) == 1 and self.args[0] is self.inputs[0]:
+            return inputs, self.kwargs
+        tensors = dict(zip(map(id, self.inputs), inputs, strict=True))
+        return keras.tree.map_structure(lambda v: tensors.get(id(v), v), (self.args, self.kwargs))
 
 
 def nodes(model: keras.Model) -> Iterator[Node]:
-    """A functional model's calls, in the order in which Keras runs them."""
+    """A functional model's calls as the user wrote them, in the order in which Keras runs them."""
     for _, level in sorted(model._nodes_by_depth.items(), reverse=True):
-        for node in level:
-            if not node.is_input:
-                given = node.arguments
-                tensors = given.keras_tensors, node.outputs
-                yield Node(node.operation, given.args, given.kwargs, *tensors, given.fill_in)
+        for node in (node for node in level if not node.is_input):
+            args, kwargs = node.arguments.args, dict(node.arguments.kwargs)
+            if _RECORDS_DEFAULTS:
+                if _is_default_training(node.operation, kwargs):
+                    del kwargs["training"]
+                if args and kwargs.get("mask", ...) is getattr(args[0], "_keras_mask", None):
+                    del kwargs["mask"]
+            leaves = keras.tree.flatten((args, kwargs))
+            inputs = [leaf for leaf in leaves if isinstance(leaf, keras.KerasTensor)]
+            yield Node(node.operation, args, kwargs, inputs, node.outputs)
+
+
+def drop_recorded_defaults(model: keras.Model, config: Mapping[str, Any]) -> None:
+    """Later versions would take those in a saved graph for the user's, and switch dropout off."""
+    layers = {layer.name: layer for layer in model.layers} if _RECORDS_DEFAULTS else {}
+    for entry in config.get("layers", ()):
+        layer = layers.get(entry["config"].get("name"))
+        for node in entry.get("inbound_nodes", ()):
+            if layer is not None and _is_default_training(layer, node["kwargs"]):
+                del node["kwargs"]["training"]
+        if isinstance(layer, keras.Model):
+            drop_recorded_defaults(layer, entry["config"])
+
+
+def _is_default_training(operation: Any, kwargs: Mapping[str, Any]) -> bool:
+    parameter = inspect.signature(operation.call).parameters.get("training")
+    return parameter is not None and kwargs.get("training", ...) is parameter.default
 
 
 def functional(layer: Any) -> keras.Model | None:

@@ -206,7 +206,9 @@ class MultiTaskModel(Saving):
             "representation": [structure.address(symbol) for symbol in structure.representation],
         }
         own = keras.saving.serialize_keras_object(own)
-        return {**super().get_config(), **own, "format_version": FORMAT_VERSION}
+        config = super().get_config()
+        keras_internals.drop_recorded_defaults(self, config)
+        return {**config, **own, "format_version": FORMAT_VERSION}
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Self:

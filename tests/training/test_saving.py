@@ -1,5 +1,7 @@
 """Saving, loading and resuming."""
 
+import json
+
 import keras
 import pytest
 from keras import layers
@@ -110,6 +112,13 @@ def test_select_shares_weights_and_drops_the_other_towers():
     close(selected.predict_on_batch(x)["mu"], model.predict_on_batch(x)["mu"], 0)
     with pytest.raises(ValueError, match=r"\['nu'\]"):
         model.select(["nu"])
+
+
+def test_a_saved_graph_leaves_dropout_on_for_any_version_of_keras():
+    x = keras.Input((8,))
+    nested = keras.Model(x, layers.Dropout(0.5)(x))
+    config = small_model(TASKS, layers.Dropout(0.5), nested).get_config()
+    assert '"training": false' not in json.dumps(config)
 
 
 def test_a_file_from_a_later_format_is_refused():

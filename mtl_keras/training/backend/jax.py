@@ -112,7 +112,7 @@ class Jax(Backend):
         return guarded
 
     def sync(self, model: keras.Model) -> None:
-        model.state_sync()
+        model.jax_state_sync()
 
     def make_global_seed(self) -> None:
         """On JAX, Keras refuses the global seed inside a step."""
