@@ -219,7 +219,9 @@ class _Drawer:
         if may_tag and self.sequences and self.chance(0.4):
             ids = self.rng.integers(3, size=(self.rows, POSITIONS))
             tags = layers.Dense(3, "softmax")(self.sequences[0])
-            return tags, ids, "sparse_categorical_crossentropy", ["accuracy"]
+            # On JAX, Keras's metrics lose the mask and count the padding.
+            is_comparable = BACKEND != "jax" or not keras_internals.has_mask(tags)
+            return tags, ids, "sparse_categorical_crossentropy", ["accuracy"] * is_comparable
         if self.chance(0.6):
             x = layers.Dense(3, "tanh")(x)
         return self.pick(self.binary, self.classes, self.numbers)(x)

@@ -29,14 +29,13 @@ class Turns:
 
     def take(self, batch: Batch, step: keras.Variable) -> tuple[Batch, Tensor]:
         """The batch with only one task active, and the task that had the turn but no label."""
-        tasks = ops.arange(len(self._names), dtype="int32")
+        count = len(self._names)
+        tasks = ops.arange(count, dtype="int32")
         due, length = self._schedule.turn_at(step.value, self._names)
         is_due, waiting = ops.equal(tasks, due), ops.convert_to_tensor(self.waiting)
         waiting = waiting + ops.cast(is_due | (waiting > 0), "float32")
         # The longest wait comes first, and among tasks that are owed nothing, the next in order.
-        claims = waiting - ops.cast(ops.mod(tasks - due, len(self._names)), "float32") / len(
-            self._names
-        )
+        claims = waiting - ops.cast(ops.mod(tasks - due, count), "float32") / count
         first = ops.cast(ops.argmax(ops.where(batch.active, claims, -1.0)), "int32")
         trains = batch.active & ops.where(length > 1, is_due, ops.equal(tasks, first))
         self.waiting.assign(ops.where(trains | (length > 1), 0.0, waiting))
