@@ -1,3 +1,4 @@
+import gc
 import os
 
 # On a GPU, products are otherwise right to three digits only.
@@ -5,6 +6,9 @@ os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 
 import keras
 import pytest
+
+# Tracing makes millions of objects, which Python would otherwise search for cycles again and again.
+gc.set_threshold(100_000, 20, 20)
 
 
 @pytest.fixture(autouse=True)

@@ -93,7 +93,9 @@ def test_it_learns_under_balancers(variant):
         with pytest.raises(ValueError, match="share none"):
             model.compile(balancer=pair)
         pair = "uncertainty"
-    model.compile(keras.optimizers.Adam(0.02), balancer=pair, **QUICK)
+    # At a constant rate, methods that divide by the loss overshoot as it nears 0.
+    rate = keras.optimizers.schedules.PiecewiseConstantDecay([48], [0.02, 0.004])
+    model.compile(keras.optimizers.Adam(rate), balancer=pair, **QUICK)
     history = model.fit(x, y, epochs=15, verbose=0).history
     for task in model.tasks:
         assert history[f"{task.name}_loss"][-1] < 0.75 * history[f"{task.name}_loss"][0]
