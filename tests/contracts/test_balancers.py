@@ -19,7 +19,6 @@ from tests.helpers import (
     in_new_process,
     mixed_tasks,
     name_of,
-    only_tensorflow,
     same_weights,
     small_model,
 )
@@ -145,9 +144,9 @@ def five_steps(steps_per_execution):
     return found
 
 
-@only_tensorflow
+@pytest.mark.skipif(BACKEND != "jax", reason="it needs JAX, and starts TensorFlow itself")
 def test_backends_agree():
-    script = "import json, tests.contracts.test_balancers as t; print(json.dumps(t.five_steps(1)))"
-    on_jax = in_new_process(script, backend="jax")
-    for name, weights in five_steps(3).items():
-        np.testing.assert_allclose(weights, on_jax[name], rtol=1e-5, atol=2e-5, err_msg=name)
+    script = "import json, tests.contracts.test_balancers as t; print(json.dumps(t.five_steps(3)))"
+    on_tensorflow = in_new_process(script, backend="tensorflow")
+    for name, weights in five_steps(1).items():
+        np.testing.assert_allclose(on_tensorflow[name], weights, rtol=1e-5, atol=2e-5, err_msg=name)

@@ -158,7 +158,8 @@ class _Each(keras.Regularizer, keras.constraints.Constraint):
         self._function = function
 
     def __call__(self, stack: Tensor) -> Tensor:
-        results = ops.stack([self._function(weight) for weight in ops.unstack(stack)])
+        weights = ops.unstack(ops.convert_to_tensor(stack))
+        results = ops.stack([self._function(weight) for weight in weights])
         return (
             results
             if isinstance(self._function, keras.constraints.Constraint)
