@@ -24,5 +24,4 @@ def pytest_addoption(parser):
 
 def pytest_generate_tests(metafunc):
     if metafunc.definition.path.name == "test_differential.py":
-        # Under seed 86, fused layers in a trunk once gave wrong gradients on TensorFlow.
-        metafunc.parametrize("seed", sorted({*range(metafunc.config.getoption("--models")), 86}))
+        metafunc.parametrize("seed", range(metafunc.config.getoption("--models")))

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from mtl_keras import checks
+from mtl_keras import checks, stacking
 from mtl_keras.layers.base import Layer
 from mtl_keras.saving import register
 from mtl_keras.types import Shape, Tensor
@@ -48,12 +48,12 @@ class CrossStitch(Layer):
         ]
 
     def call(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        matrix, stacked = ops.stack([row.value for row in self.rows]), ops.stack(list(inputs))
+        matrix, stacked = ops.stack([row.value for row in self.rows]), stacking.stack(inputs)
         if self.per_channel:
             mixed = ops.einsum("ijc,j...c->i...c", matrix, stacked)
         else:
             mixed = ops.tensordot(matrix[..., 0], stacked, axes=1)
-        return list(ops.unstack(mixed, len(self.rows)))
+        return stacking.unstack(mixed, len(self.rows))
 
     def compute_output_shape(self, input_shape: Sequence[Shape]) -> list[Shape]:
         return list(input_shape)

@@ -2,9 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import keras
-
-from mtl_keras import keras_internals
 from mtl_keras.training.fast import dropout, layers, losses
 from mtl_keras.training.fast.grouping import Grouping
 from mtl_keras.training.fast.stacks import Stacks
@@ -21,8 +18,7 @@ class FusedForward(Forward):
         self._grouping, self._stacks = grouping, Stacks(copies)
 
     def run_calls(self, calls: Sequence[Call], values: Values, training: bool, read: Read) -> None:
-        groups = [[c] for c in calls] if self._is_unsafe(calls) else self._grouping.groups(calls)
-        for group in groups:
+        for group in self._grouping.groups(calls):
             if len(group) == 1:
                 super().run_calls([dropout.substitute(group[0])], values, training, read)
             else:
@@ -33,15 +29,6 @@ class FusedForward(Forward):
         self, operands: Mapping[Term, Operands], reshape: Reshape | None
     ) -> tuple[Tensor, list[Measurement]]:
         return losses.measure_alike(operands, reshape, self._stacks)
-
-    def _is_unsafe(self, calls: Sequence[Call]) -> bool:
-        """Whether this is a trunk that is differentiated once a task, on TensorFlow without XLA.
-
-        With fused layers there, TensorFlow's arithmetic optimizer has given wrong gradients.
-        """
-        if keras.backend.backend() != "tensorflow" or keras_internals.is_inside_xla():
-            return False
-        return set(calls) <= set(self._grouping.sharing.trunk)
 
     def _run_as_one(
         self, calls: Sequence[Call], inputs: Sequence[Tensor], training: bool

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import keras
 from keras import metrics, ops
 
+from mtl_keras import stacking
 from mtl_keras.training.objective.auc import AUC
 from mtl_keras.training.objective.means import Means
 from mtl_keras.training.objective.measuring import Measurement, align, probabilities
@@ -55,18 +56,18 @@ class FusedMetric:
 
     def update(self, measurements: Sequence[Measurement]) -> None:
         own = [measurements[metric.term.index] for metric in self._alike]
-        predictions = ops.stack([measured.predictions for measured in own])
-        weights = ops.stack([measured.counted(self._first.weighted) for measured in own])
+        predictions = stacking.stack([measured.predictions for measured in own])
+        weights = stacking.stack([measured.counted(self._first.weighted) for measured in own])
         if self._cls is metrics.SparseCategoricalAccuracy:
-            labels = ops.stack([measured.class_ids for measured in own])
+            labels = stacking.stack([measured.class_ids for measured in own])
             scores = _SCORES[self._cls](labels[..., None], predictions)
         elif self._cls is AUC:
-            labels = ops.stack([measured.labels for measured in own])
+            labels = stacking.stack([measured.labels for measured in own])
             chances = probabilities(self._first.term, predictions)
             self._metric.update_state(labels, chances, align(weights, predictions, ops.min))
             return
         else:
-            labels = ops.stack([measured.labels for measured in own])
+            labels = stacking.stack([measured.labels for measured in own])
             scores = _SCORES[self._cls](labels[..., None], predictions[..., None])
         scores = ops.reshape(scores, ops.shape(weights))
         entries = list(range(1, len(weights.shape)))

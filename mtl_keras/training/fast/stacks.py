@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from keras import ops
-
+from mtl_keras import stacking
 from mtl_keras.types import Tensor
 
 
@@ -20,13 +19,13 @@ class Stacks:
         self._known: dict[tuple[int, ...], tuple[Tensor, Sequence[Tensor]]] = {}
 
     def split(self, stacked: Tensor, count: int) -> list[Tensor]:
-        parts = list(ops.unstack(stacked, count))
+        parts = stacking.unstack(stacked, count)
         self._known[tuple(map(id, parts))] = stacked, parts
         return parts
 
     def join(self, parts: Sequence[Tensor]) -> Tensor:
         known = self._known.get(tuple(map(id, parts)))
-        return known[0] if known else ops.stack(list(parts))
+        return known[0] if known else stacking.stack(parts)
 
     def original(self, tensor: Tensor) -> Tensor:
         return self._originals.get(id(tensor), tensor)
