@@ -12,7 +12,7 @@ from mtl_keras.naming import layer_name
 from mtl_keras.tasks import Task, check_tasks
 from mtl_keras.ties import Tie
 from mtl_keras.training import hooks
-from mtl_keras.training.data.inputs import check_ids
+from mtl_keras.training.data.inputs import check_ids, is_by_name
 from mtl_keras.training.graph.graph import Graph, Value, logits_of, origin
 from mtl_keras.training.graph.outputs import Output
 from mtl_keras.training.graph.sharing import Sharing
@@ -77,10 +77,9 @@ class Structure:
         return x, y
 
     def _read_table(self, x: Any, y: Any) -> tuple[Any, Any]:
-        names = [value.symbol.name for value in self.graph.inputs]
-        is_encoded = isinstance(x, Mapping) and all(name in x for name in names)
-        if not self.table_readers or x is None or is_encoded:
+        if not self.table_readers or x is None or is_by_name(self.graph, x):
             return x, y
+        names = [value.symbol.name for value in self.graph.inputs]
         table = pd.DataFrame(x) if isinstance(x, Mapping) else x
         inputs = {
             k: v for reader in self.table_readers for k, v in reader.read_table(table).items()

@@ -11,11 +11,15 @@ from mtl_keras.training import hooks
 from mtl_keras.training.graph.graph import Graph, Value
 
 
+def is_by_name(graph: Graph, x: Any) -> bool:
+    """Whether `x` has an entry under the name of each of the model's inputs."""
+    return isinstance(x, Mapping) and all(value.symbol.name in x for value in graph.inputs)
+
+
 def by_input(graph: Graph, x: Any) -> dict[Value, Any]:
     """Pairs `x` with the model's inputs: by name if it has them all, or else in order."""
     names = [value.symbol.name for value in graph.inputs]
-    by_name = isinstance(x, Mapping) and all(name in x for name in names)
-    arrays = [x[name] for name in names] if by_name else keras.tree.flatten(x)
+    arrays = [x[name] for name in names] if is_by_name(graph, x) else keras.tree.flatten(x)
     return dict(zip(graph.inputs, arrays, strict=False))
 
 

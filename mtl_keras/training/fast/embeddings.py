@@ -74,15 +74,14 @@ def _find_lookups(sharing: Sharing, values: Mapping[Value, Tensor]) -> list[_Loo
     for call in sharing.trunk:
         if type(call.operation) is keras.layers.Embedding:
             by_layer.setdefault(call.operation, []).append(call)
-    lookups = []
+    lookups, uses = [], sharing.graph.weight_uses()
     for layer, calls in by_layer.items():
         is_plain = len(layer.weights) == 1 and layer.trainable and not layer.activity_regularizer
         if not is_plain or any(call.inputs[0] not in values for call in calls):
             continue
         (table,) = layer.weights
-        uses = sum(any(w is table for w in call.weights) for call in sharing.graph.calls)
         # An axis of unknown length, usually the batch's, counts as 256.
         ids = sum(math.prod(n or 256 for n in values[call.inputs[0]].shape) for call in calls)
-        if uses == len(calls) and sharing.is_shared(table) and ids < layer.input_dim:
+        if uses[id(table)] == len(calls) and sharing.is_shared(table) and ids < layer.input_dim:
             lookups.append(_Lookup(table, calls, values))
     return lookups

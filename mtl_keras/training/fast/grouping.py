@@ -15,7 +15,7 @@ class Grouping:
     def __init__(self, sharing: Sharing) -> None:
         self.sharing, calls = sharing, sharing.graph.calls
         self._origins = row_origins(calls)
-        self._uses = Counter(id(weight) for call in calls for weight in call.weights)
+        self._uses = sharing.graph.weight_uses()
         operations = {call.operation: call for call in calls}.values()
         self._owners = Counter(id(weight) for call in operations for weight in call.weights)
         self._known: dict[tuple[Call, ...], list[list[Call]]] = {}

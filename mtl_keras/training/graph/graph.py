@@ -1,6 +1,7 @@
 """A functional model as a flat list of layer calls, so that parts of it can run separately."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -93,6 +94,10 @@ class Graph:
 
     def has(self, symbol: keras.KerasTensor) -> bool:
         return id(symbol) in self._by_symbol
+
+    def weight_uses(self) -> Counter[int]:
+        """How many calls have each weight, by its `id`."""
+        return Counter(id(weight) for call in self.calls for weight in call.weights)
 
     def _add(
         self, model: keras.Model, inputs: Sequence[Value], training: bool | None
