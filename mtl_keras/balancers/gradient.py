@@ -113,20 +113,25 @@ class GramBalancer(GradientBalancer):
             self._solved_for = self.add_variable("solved_for", 0, shape, per_task=False)
 
     def solve(
-        self, jacobian: Callable[[], Sequence[Tensor]], batch: Batch, factors: Tensor | None = None
+        self,
+        jacobian: Callable[[], Sequence[Tensor]],
+        batch: Batch,
+        factors: Tensor | None = None,
+        sizes: Sequence[int] = (),
     ) -> Tensor:
         """This step's weights in float64. `jacobian` runs only when they are due.
 
         Args:
             factors: Multiply the gradients, one for each task, before the method sees them.
+            sizes: As for `gram.products`.
         """
         epsilons = []
 
         def measure() -> Tensor:
             blocks = jacobian()
-            epsilons.append(rounding(blocks))
+            epsilons.append(rounding(blocks, sizes))
             with float64.enabled():
-                return products(blocks)
+                return products(blocks, sizes)
 
         def skip() -> Tensor:
             with float64.enabled():

@@ -87,9 +87,15 @@ class Gram:
         return eigenvalues > self.matrix.shape[0] * self.epsilon * xp.max(eigenvalues)
 
 
-def products(jacobian: Sequence[Tensor]) -> Tensor:
-    """J J' in float64, from J's blocks of columns, each shaped (tasks, n)."""
-    blocks = [float64.cast(b, "float64" if _is_exact(b) else _dtype(b)) for b in jacobian]
+def products(jacobian: Sequence[Tensor], sizes: Sequence[int] = ()) -> Tensor:
+    """J J' in float64, from J's blocks of columns, each shaped (tasks, n).
+
+    Args:
+        sizes: The blocks' full widths, if some leave out columns of zeros. They set the precision,
+            so that leaving columns out does not change which gradients count as dependent.
+    """
+    pairs = zip(jacobian, _are_exact(jacobian, sizes), strict=True)
+    blocks = [float64.cast(b, "float64" if is_exact else _dtype(b)) for b, is_exact in pairs]
     return sum(map(_product, blocks))
 
 
@@ -106,18 +112,18 @@ def _product(block: Tensor) -> Tensor:
     return ops.fori_loop(0, count, add, _product(block[:, count * width :]))
 
 
-def rounding(jacobian: Sequence[Tensor]) -> float:
-    """The relative error in `products(jacobian)`."""
+def rounding(jacobian: Sequence[Tensor], sizes: Sequence[int] = ()) -> float:
+    """The relative error in `products(jacobian, sizes)`."""
     if all(_dtype(block) == "float64" for block in jacobian):
         return float(np.finfo("float64").eps)
     single = float(np.finfo("float32").eps)
-    return single**2 if all(map(_is_exact, jacobian)) else single
+    return single**2 if all(_are_exact(jacobian, sizes)) else single
 
 
 def _dtype(block: Tensor) -> str:
     return keras.backend.standardize_dtype(block.dtype)
 
 
-def _is_exact(block: Tensor) -> bool:
-    columns = block.shape[1]
-    return columns is not None and columns <= _EXACT_COLUMNS
+def _are_exact(jacobian: Sequence[Tensor], sizes: Sequence[int]) -> list[bool]:
+    widths = sizes or [block.shape[1] for block in jacobian]
+    return [width is not None and width <= _EXACT_COLUMNS for width in widths]

@@ -108,6 +108,25 @@ def test_a_large_table_is_never_copied_for_each_task():
     assert set(sizes) == {12}
 
 
+def test_sparse_lookups_do_not_change_which_gradients_count_as_dependent():
+    """These two differ by less than a float32 product can tell, but by more than a float64 one."""
+    y, tables = {"zeta": np.float32([[1, 0]]), "alpha": np.float32([[1, 1e-4]])}, []
+    for optimize in (True, False):
+        ids, table = keras.Input((), dtype="int32"), layers.Embedding(5000, 2, "zeros")
+        shared = table(ids)
+        model = mtl.MultiTaskModel(ids, {"zeta": shared * 1, "alpha": shared * 1})
+        model.compile(
+            keras.optimizers.SGD(1.0),
+            linear_loss,
+            balancer=balancers.AlignedMTL(),
+            optimize=optimize,
+            **QUICK,
+        )
+        model.fit(np.int32([7]), y, verbose=0)
+        tables.append(table.get_weights()[0][7])
+    close(*tables)
+
+
 @pytest.mark.parametrize(("normalization", "expected"), [("none", [0.8, 0.2]), ("l2", [0.5, 0.5])])
 @pytest.mark.parametrize("kind", ["dense", "convolution", "embedding"])
 def test_mgda_weights_whatever_the_shared_layer(kind, normalization, expected):

@@ -131,7 +131,8 @@ class Balancing:
         )
         # Devices cannot exchange values inside a condition, so they measure at every step.
         blocks = measure() if balancer.update_every == 1 or devices.replicas() > 1 else None
-        solved = balancer.solve(lambda: blocks or measure(), batch, loss_factors * unscale)
+        sizes = balancer.sizes if exact else ()
+        solved = balancer.solve(lambda: blocks or measure(), batch, loss_factors * unscale, sizes)
         with float64.enabled():
             weights = float64.cast(solved, "float32")
         weights = ops.multiply(weights, loss_factors)
