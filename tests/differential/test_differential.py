@@ -66,7 +66,8 @@ def test_the_fast_path_equals_the_plain_one_under_balancers_and_missing_labels(s
 
     plain, fast = result(optimize=False, **UNTRACED), result(**[{}, QUICK][seed % 2])
     assert fast.keys() == plain.keys()
-    if gap(fast, plain) > 1e-3 and gap(result(1e-6, optimize=False), plain) > gap(fast, plain) / 10:
+    apart = gap(fast, plain)
+    if apart > 1e-3 and gap(result(1e-6, optimize=False, **UNTRACED), plain) > apart / 10:
         pytest.skip("the plain path itself moves as much when its weights change by rounding")
     assert_same(fast, plain, 1e-3)
 
