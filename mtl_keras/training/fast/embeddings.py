@@ -74,6 +74,8 @@ def _find_lookups(sharing: Sharing, values: Mapping[Value, Tensor]) -> list[_Loo
     for call in sharing.trunk:
         if type(call.operation) is keras.layers.Embedding:
             by_layer.setdefault(call.operation, []).append(call)
+    if not by_layer:  # An eager step comes here for every batch.
+        return []
     lookups, uses = [], sharing.graph.weight_uses()
     for layer, calls in by_layer.items():
         is_plain = len(layer.weights) == 1 and layer.trainable and not layer.activity_regularizer
