@@ -1,7 +1,9 @@
 """Argument checks. Each returns the value, or raises an error naming it and the fix."""
 
+import inspect
 import math
 import numbers
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -14,6 +16,14 @@ MOST_LEVELS = 128  # Also sub-networks, whose connections grow with the square o
 MOST_UNITS = 100_000
 MOST_CLASSES = 10_000_000
 MOST_ROWS = 100_000_000  # Also steps.
+
+
+def warn(message: str) -> None:
+    """Warns at the user's own line, however deep in this package or in Keras the cause lies."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("mtl_keras.", "keras.")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, UserWarning, stacklevel=level)
 
 
 def whole_number(argument: str, value: Any, minimum: int = 1, maximum: float = math.inf) -> int:

@@ -91,6 +91,24 @@ def producer(symbol: Tensor) -> Any:
     return symbol._keras_history.operation
 
 
+def operations_behind(symbols: Sequence[Tensor]) -> list[Any]:
+    """What leads to these tensors, latest first, before there is a model to ask."""
+    found, met, waiting = {}, set(), list(symbols)
+    while waiting:
+        operation, index, _ = waiting.pop()._keras_history
+        found[id(operation)] = operation
+        if (id(operation), index) not in met:
+            met.add((id(operation), index))
+            waiting += operation._inbound_nodes[index].input_tensors
+    return list(found.values())
+
+
+def decays(optimizer: keras.Optimizer, variable: keras.Variable) -> bool:
+    """`exclude_from_weight_decay` leaves no trace in an optimizer's config."""
+    inner: Any = getattr(optimizer, "inner_optimizer", optimizer)
+    return bool(inner.weight_decay and inner._use_weight_decay(variable))
+
+
 def has_mask(symbol: keras.KerasTensor) -> bool:
     return getattr(symbol, "_keras_mask", None) is not None
 

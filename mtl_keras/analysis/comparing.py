@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mtl_keras import checks
-from mtl_keras.analysis.comparison import BASELINE, Comparison
+from mtl_keras.analysis.comparison import BASELINE, Comparison, require_distinct_columns
 from mtl_keras.analysis.gains import validation_gains
 from mtl_keras.analysis.runs import Make, Run, Runner
 from mtl_keras.analysis.splitting import make_splits
@@ -40,8 +40,8 @@ def compare(
     Args:
         candidates: By name, a function `make(x, tasks)` that returns a compiled model. Its `x` is
             symbolic: `keras.Input`s for arrays, or `table_input` of the training rows.
-        x: Arrays or a DataFrame, which may hold the labels.
-        seeds: How many, or which.
+        x: Arrays or a table, which may hold the labels.
+        seeds: How many, or which. One seed gives scores, but no verdict.
         epochs: The most for one run. It stops once `val_loss` has not fallen for `patience`
             epochs, and goes back to its best.
         groups: A column's name or an array. Rows of one group, such as a user, stay in one split.
@@ -49,7 +49,7 @@ def compare(
         validation_data: With `test_data`, ready-made splits; `x` is then all for training.
         table_options: Arguments for `mtl.table_input`, such as `exclude`.
         folder: Keeps finished runs, so that the same call resumes. A changed candidate, setting or
-            data set is trained again.
+            data set is trained again, and so is a model with a loss or layer of your own.
     """
     is_valid = (
         isinstance(candidates, Mapping) and candidates and all(map(callable, candidates.values()))
@@ -60,6 +60,7 @@ def compare(
             f"Received: {candidates!r}."
         )
     tasks = check_tasks(tasks)
+    require_distinct_columns(tasks)
     seeds = (
         list(seeds)
         if isinstance(seeds, Sequence)

@@ -16,6 +16,14 @@ from mtl_keras.training.model import MultiTaskModel
 BASELINE = "single task"
 
 
+def require_distinct_columns(tasks: Sequence[Task]) -> None:
+    for task in (task for task in tasks if task.name in ("mean", "validation")):
+        raise ValueError(
+            f"The gain of task {task.name!r} would be overwritten by the comparison's own column "
+            f"'{task.name}_gain'. Rename the task."
+        )
+
+
 class Comparison:
     """Candidates beside single-task baselines. Printing it gives the table and the summary.
 
@@ -91,14 +99,10 @@ class Comparison:
         meaning = {"better": "sharing helps", "worse": "separate models are better"}
         lines = [
             f"{best!r} was the best candidate on validation. On test its mean gain over "
-            f"single-task models is {overall.value:+.2f}% ± {overall.margin:.2f}: "
+            f"single-task models is {overall}: "
             f"{meaning.get(overall.verdict, overall.verdict)}."
         ]
-        if tied := [
-            n
-            for n in candidates
-            if n != best and self.gain(n, over=best).verdict == "no clear difference"
-        ]:
+        if tied := [n for n in candidates if n != best and not self.gain(n, over=best).is_clear]:
             lines.append(f"There is no clear difference between {best!r} and {tied}.")
         lines += [
             f"Negative transfer: {n!r} is worse than single-task on {harmed}."
@@ -112,6 +116,6 @@ class Comparison:
             )
         if len(self.runs[best]) == 1:
             lines.append(
-                "With one seed, the margins leave out the noise of training. Use 3 or more."
+                "With one seed, the noise of training is unknown. For a verdict, use 3 or more."
             )
         return lines + [f"{name!r} failed: {reason}" for name, reason in self.failures.items()]

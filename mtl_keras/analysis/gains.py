@@ -12,14 +12,27 @@ from mtl_keras.tasks import Task
 
 @dataclasses.dataclass(frozen=True)
 class Gain:
-    """A gain in percent, positive when better, with the half-width of its 95% interval."""
+    """A gain in percent, positive when better, with the half-width of its 95% interval.
+
+    The margin is NaN where it cannot be known, as with one seed.
+    """
 
     value: float
     margin: float
 
     @property
+    def is_clear(self) -> bool:
+        return bool(abs(self.value) > self.margin)
+
+    def __str__(self) -> str:
+        margin = "" if np.isnan(self.margin) else f" ± {self.margin:.2f}"
+        return f"{self.value:+.2f}%{margin}"
+
+    @property
     def verdict(self) -> str:
-        if not abs(self.value) > self.margin:
+        if np.isnan(self.margin):
+            return "no verdict"
+        if not self.is_clear:
             return "no clear difference"
         return "better" if self.value > 0 else "worse"
 
@@ -43,8 +56,10 @@ def gain(
         )
 
     ours, theirs = level(runs, "test"), level(rivals, "test")
+    if min(len(ours), len(theirs)) < 2:  # The noise between seeds is unknown.
+        return Gain(ours.mean() - theirs.mean(), np.nan)
     folds = level(runs, "without_fold").mean(axis=0) - level(rivals, "without_fold").mean(axis=0)
-    parts = [(v.var(ddof=1) / len(v), len(v) - 1) for v in (ours, theirs) if len(v) > 1]
+    parts = [(v.var(ddof=1) / len(v), len(v) - 1) for v in (ours, theirs)]
     parts.append(((len(folds) - 1) * folds.var(), max(len(folds) - 1, 1)))
     variance = sum(part for part, _ in parts)
     # Welch and Satterthwaite's degrees of freedom.

@@ -63,26 +63,22 @@ def _table(comparison: "Comparison") -> str:
     def row(title: object, cells: list[str]) -> str:
         return f"<tr><th>{escape(str(title))}</th>{''.join(cells)}</tr>"
 
-    def cell(name: str, gain: Gain, text: str, detail: str) -> str:
-        shown = "" if name == names[0] else f"{gain.value:+.2f}%{detail}"
-        content = "<br>".join(filter(None, [text, shown]))
+    def cell(name: str, gain: Gain, text: str, gain_text: str) -> str:
+        content = "<br>".join(filter(None, [text, "" if name == names[0] else gain_text]))
         return f'<td class="{gain.verdict.split()[0]}">{content}</td>'
 
     rows = [row("", [f"<th>{escape(str(name))}</th>" for name in names])]
     for task in comparison.tasks:
         means, spreads = (
             table[f"{task.name}_{task.main_metric}"],
-            table[f"{task.name}_std"].fillna(0),
+            table[f"{task.name}_std"],
         )
-        cells = [
-            cell(n, comparison.gain(n, task), f"{means[n]:.5g} ± {spreads[n]:.2g}", "")
-            for n in names
-        ]
+        gains = {name: comparison.gain(name, task) for name in names}
+        scores = {n: f"{means[n]:.5g} ± {spreads[n]:.2g}".removesuffix(" ± nan") for n in names}
+        cells = [cell(n, gain, scores[n], f"{gain.value:+.2f}%") for n, gain in gains.items()]
         rows.append(row(f"{task.name} ({task.main_metric})", cells))
     overall = {name: comparison.gain(name) for name in names}
-    rows.append(
-        row("mean gain", [cell(n, g, "", f" ± {g.margin:.2f}") for n, g in overall.items()])
-    )
+    rows.append(row("mean gain", [cell(n, g, "", str(g)) for n, g in overall.items()]))
     for title, form in (("verdict", ""), ("parameters", ",.0f"), ("seconds", ".1f")):
         rows.append(row(title, [f"<td>{table.at[name, title]:{form}}</td>" for name in names]))
     return f"<table>{''.join(rows)}</table>"

@@ -1,10 +1,9 @@
 """Trains and scores one model of a comparison, or finds that it has been done already."""
 
 import dataclasses
-import hashlib
 import json
-import re
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,10 @@ import numpy as np
 import pandas as pd
 
 from mtl_keras import checks
+from mtl_keras.analysis.identity import run_key
 from mtl_keras.analysis.scores import score_tasks
 from mtl_keras.analysis.splitting import Splits
+from mtl_keras.datasets.splits import Split
 from mtl_keras.tables import table_input
 from mtl_keras.tasks import Task
 from mtl_keras.training.model import MultiTaskModel
@@ -63,27 +64,27 @@ class Runner:
         self._table_options, self._folder = table_options, folder
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
-            self._setting = _digest(splits) + repr(fit_options)
 
     def inputs(self) -> Any:
         x = self.splits.train.x
         if isinstance(x, pd.DataFrame):
             return table_input(x, self.tasks, **self._table_options)
 
-        def input_for(path: tuple[Any, ...], array: np.ndarray) -> Any:
+        def input_for(name: str, array: np.ndarray) -> Any:
             dtype = "int32" if np.asarray(array[:1]).dtype.kind in "iu" else "float32"
-            return keras.Input(array.shape[1:], dtype=dtype, name="_".join(map(str, path)) or "x")
+            return keras.Input(array.shape[1:], dtype=dtype, name=name)
 
-        return keras.tree.pack_sequence_as(
-            x, [input_for(*leaf) for leaf in keras.tree.flatten_with_path(x)]
-        )
+        return keras.tree.pack_sequence_as(x, [input_for(*leaf) for leaf in _by_name(x).items()])
 
     def run(
         self, make: Make, seed: int, only: Task | None = None
     ) -> tuple[Run, Callable[[], MultiTaskModel]]:
         """Returns the scores, and a function that gives the trained model."""
         keras.utils.set_random_seed(seed)
-        model = make(self.inputs(), list(self.tasks))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # `compare` has shown them once.
+            inputs = self.inputs()
+        model = make(inputs, list(self.tasks))
         names = [task.name for task in self.tasks]
         if not (
             isinstance(model, MultiTaskModel)
@@ -95,11 +96,10 @@ class Runner:
                 f"Received: {model!r}. Call `model.compile(...)` before returning it."
             )
         model = _alone(model, only) if only else model
-        if self._folder is None:
+        if self._folder is None or (key := self._key(model, seed)) is None:
             return self._train(model), lambda: model
-        key = hashlib.sha256(f"{self._setting}{seed}{_describe(model)}".encode()).hexdigest()[:20]
         record, saved = self._folder / f"{key}.json", self._folder / f"{key}.keras"
-        if record.exists():
+        if record.exists() and (only or saved.exists()):
             return Run(**json.loads(record.read_text())), lambda: keras.saving.load_model(saved)
         run = self._train(model)
         if not only:
@@ -110,25 +110,31 @@ class Runner:
         draft.replace(record)
         return run, lambda: model
 
+    def _key(self, model: MultiTaskModel, seed: int) -> str | None:
+        data = [list(split) for split in self._splits_for(model)]
+        return run_key(model, [data, self.splits.test_folds], [self._options, int(seed)])
+
+    def _splits_for(self, model: MultiTaskModel) -> list[Split]:
+        splits = self.splits
+        return [_fed(model, split) for split in (splits.train, splits.validation, splits.test)]
+
     def _train(self, model: MultiTaskModel) -> Run:
-        splits, options, start = self.splits, self._options, time.perf_counter()
+        options, start = self._options, time.perf_counter()
+        train, *held_out = self._splits_for(model)
         stop = keras.callbacks.EarlyStopping(
             patience=options["patience"], restore_best_weights=True
         )
         history = model.fit(
-            *splits.train,
+            *train,
             options["batch_size"],
             options["epochs"],
             verbose=0,
             callbacks=[stop],
-            validation_data=tuple(splits.validation),
+            validation_data=tuple(held_out[0]),
         )
         seconds = time.perf_counter() - start
-        validation, test = (
-            score_tasks(model, *rows, options["batch_size"])
-            for rows in (splits.validation, splits.test)
-        )
-        folds = splits.test_folds
+        validation, test = (score_tasks(model, *rows, options["batch_size"]) for rows in held_out)
+        folds = self.splits.test_folds
         return Run(
             {s.task.name: s.score(s.task.main_metric) for s in validation},
             {s.task.name: s.score(s.task.main_metric) for s in test},
@@ -163,22 +169,16 @@ def _alone(model: MultiTaskModel, task: Task) -> MultiTaskModel:
     return alone
 
 
-def _describe(model: MultiTaskModel) -> str:
-    """The model's settings, without the numbers that Keras makes up anew in each process."""
-    text = json.dumps([model.get_config(), model.get_compile_config()], default=str)
-    return re.sub(r'_\d+(?=")|, "shared_object_id": \d+', "", text)
+def _by_name(x: Any) -> dict[str, Any]:
+    """Each array under the name of the input that is made for it."""
+    return {"_".join(map(str, path)) or "x": a for path, a in keras.tree.flatten_with_path(x)}
 
 
-def _digest(splits: Splits) -> str:
-    digest = hashlib.sha256(splits.test_folds.tobytes())
-    for part in keras.tree.flatten([splits.train, splits.validation, splits.test]):
-        is_plain = not isinstance(part, pd.DataFrame) and np.asarray(part).dtype != object
-        table = (
-            part
-            if isinstance(part, pd.DataFrame)
-            else pd.DataFrame(np.reshape(part, (len(part), -1)))
-        )
-        digest.update(
-            np.ascontiguousarray(part).tobytes() if is_plain else table.to_csv(index=False).encode()
-        )
-    return digest.hexdigest()
+def _fed(model: MultiTaskModel, split: Split) -> Split:
+    """The rows as this model takes them. It may use only some inputs, and in any order."""
+    if isinstance(split.x, pd.DataFrame):
+        return Split(model.structure.read_inputs(split.x)[0], split.y)
+    arrays = _by_name(split.x)
+    if not all(symbol.name in arrays for symbol in model.inputs):
+        return split
+    return Split(keras.tree.map_structure(lambda s: arrays[s.name], model.input), split.y)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupShuffleSplit
 
-from mtl_keras import checks
+from mtl_keras import checks, frames
 from mtl_keras.datasets.splits import Split
 from mtl_keras.training.data.inputs import count_rows
 from mtl_keras.training.data.label_values import as_array
@@ -40,7 +40,7 @@ def make_splits(
             _as_split("validation_data", names, validation),
             _as_split("test_data", names, test),
         )
-        if groups is not None and not isinstance(groups, str):
+        if groups is not None and not _is_name(rows, groups):
             raise ValueError(
                 "With ready-made splits, `groups` must be a column's name, or left out."
             )
@@ -63,11 +63,13 @@ def make_splits(
 
 
 def _as_split(argument: str, names: list[str], data: Any) -> Split:
-    x, y, _ = keras.utils.unpack_x_y_sample_weight(data)
-    if is_stream(x) or count_rows(x) is None:
+    x, y, sample_weight = map(frames.to_pandas, keras.utils.unpack_x_y_sample_weight(data))
+    if sample_weight is not None:
         raise ValueError(
-            f"`{argument}` must be arrays or a DataFrame. Received: {type(x).__name__}."
+            f"`{argument}` has sample weights, which `compare` does not use. Pass (x, y)."
         )
+    if is_stream(x) or count_rows(x) is None:
+        raise ValueError(f"`{argument}` must be arrays or a table. Received: {type(x).__name__}.")
     y = x if y is None and isinstance(x, pd.DataFrame) else y
     if missing := [
         name for name in names if not isinstance(y, Mapping | pd.DataFrame) or name not in y
@@ -75,7 +77,7 @@ def _as_split(argument: str, names: list[str], data: Any) -> Split:
         raise ValueError(
             f"`{argument}` has no labels for {missing}. Pass columns of those names, or a dict."
         )
-    labels = {name: as_array(y[name]) for name in names}
+    labels = {name: as_array(y[name], f"Task {name!r}") for name in names}
     for name, values in labels.items():
         if len(values) != count_rows(x):
             raise ValueError(
@@ -85,11 +87,16 @@ def _as_split(argument: str, names: list[str], data: Any) -> Split:
     return Split(x, labels)
 
 
+def _is_name(rows: Split, groups: Any) -> bool:
+    is_tuple = isinstance(groups, tuple) and groups in list(getattr(rows.x, "columns", ()))
+    return is_tuple or isinstance(groups, str | int)
+
+
 def _groups_of(rows: Split, groups: Any) -> np.ndarray:
     count = count_rows(rows.x)
     if groups is None:
         return np.arange(count or 0)
-    if isinstance(groups, str):
+    if _is_name(rows, groups):
         groups = rows.x[checks.one_of("groups", groups, getattr(rows.x, "columns", ()))]
     if len(groups) != count:
         raise ValueError(f"`groups` has {len(groups)} entries for {count} rows. Pass one for each.")

@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
 
+from mtl_keras import frames
 from mtl_keras.tasks import Task
+from mtl_keras.training.data.label_values import as_array
 
 
 class Split(NamedTuple):
@@ -56,7 +58,7 @@ def merge(
     """Joins tasks that each have their own rows. A task's label is NaN in the others' rows.
 
     Args:
-        parts: (x, labels) by task name. Each x is an array, a DataFrame or a dict of arrays.
+        parts: (x, labels) by task name. Each x is an array, a table or a dict of arrays.
         task_ids: If given, x becomes a dict (an array goes under "x") with each row's position in
             `parts` under this name, for `mtl.models.routing`.
         seed: For shuffling, without which `validation_split` would see only the last task. None
@@ -71,7 +73,7 @@ def merge(
         raise ValueError(
             f"`parts` must be a dict of (x, labels) by task name. Received: {parts!r}."
         )
-    labels = {name: np.asarray(y) for name, (_, y) in parts.items()}
+    labels = {name: as_array(y, f"Task {name!r}") for name, (_, y) in parts.items()}
     for name, (x, _) in parts.items():
         rows = len(next(iter(x.values())) if isinstance(x, Mapping) else x)
         if rows != len(labels[name]):
@@ -84,7 +86,7 @@ def merge(
         dtype = np.result_type(own, np.float32) if own.dtype.kind in "biuf" else object
         y[name] = np.full((len(owners), *own.shape[1:]), np.nan, dtype)
         y[name][owners == index] = own
-    x = _join([x for x, _ in parts.values()])
+    x = _join([frames.to_pandas(x) for x, _ in parts.values()])
     if task_ids is not None and isinstance(x, pd.DataFrame):
         x[task_ids] = owners
     elif task_ids is not None:

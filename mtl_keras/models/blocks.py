@@ -87,6 +87,8 @@ def inputs_of(sources: Tensor | Sequence[Tensor]) -> Any:
         i for source in keras.tree.flatten(sources) for i in keras.utils.get_source_inputs(source)
     ]
     inputs = list({id(symbol): symbol for symbol in found}.values())
+    if all(symbol.name.isdecimal() for symbol in inputs):  # `compare` names a list's by position.
+        inputs.sort(key=lambda symbol: int(symbol.name))
     return inputs[0] if len(inputs) == 1 else inputs
 
 

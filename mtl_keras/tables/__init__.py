@@ -1,4 +1,4 @@
-"""From a pandas DataFrame to a model's input."""
+"""From a table to a model's input."""
 
 from mtl_keras.tables.inputs import table_input
 

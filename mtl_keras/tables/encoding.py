@@ -1,86 +1,60 @@
-"""Learns how to encode each column, and applies that to a table.
+"""Applies a learned encoding to a table.
 
 A description is a list of plain dicts, one for each column, so that it can be saved as JSON. Each
-has the column's "name" and "kind". Numbers and times have "bins": for each number that the column
-yields, its "edges", the "means" of the encoded values, and whether it "had_nulls". Categories and
-lists have "tokens", and "is_integer" for the type that an exported model takes. A category
-that "is_number" is a second reading of a column of numbers.
+has the column's "name" and "kind".
+
+- A number, a datetime and a vector have "bins": for each number that the column yields, its
+  "edges", the "means" of the encoded values, whether it "had_nulls", and perhaps a "scale".
+- A category and a list have "tokens", and "is_integer" for the type that an exported model takes.
+  One that "is_lenient" also finds a token in another spelling, as `mtl_keras.spelling` defines, and
+  skips a list's null and blank items. A category that "is_number" is a second reading of a number.
+- A list keeps its last "length" items. A text keeps its first "length" words, each as its hash,
+  from `mtl_keras.tables.words`, modulo "buckets".
 """
 
-import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mtl_keras.tables.columns import as_lists, as_numbers, as_seconds, as_tokens, calendar
+from mtl_keras import frames
+from mtl_keras.spelling import Vocabulary
+from mtl_keras.tables import words
+from mtl_keras.tables.cells import as_features, as_items, as_tokens
 
 Column = dict[str, Any]
 PADDING = 0
-_RARE_BEYOND = 100
-_FLOAT32_MAX = float(np.finfo("float32").max)
-
-
-def learn(
-    column: pd.Series, kind: str, *, bins: int, min_count: int, max_tokens: int, max_length: int
-) -> Column:
-    name = column.name.item() if isinstance(column.name, np.generic) else column.name
-    described: Column = {"name": name, "kind": kind}
-    if kind in ("number", "datetime"):
-        return described | {"bins": [_bins(values, bins) for values in _numbers(column, kind)]}
-    if kind == "list":
-        column, counts = as_lists(column, max_length)
-        described["length"] = int(counts.max(initial=1))
-    codes, tokens = as_tokens(column)
-    counts = (
-        pd.Series(np.bincount(codes % len(tokens), minlength=len(tokens))).groupby(tokens).sum()
-    )
-    # Rare values share the unknown slot, which is how that slot comes to be trained.
-    counts = counts[counts >= (min_count if len(counts) > _RARE_BEYOND else 1)]
-    kept = counts.sort_values(ascending=False, kind="stable").index[:max_tokens].tolist()
-    inferred = pd.api.types.infer_dtype(np.asarray(column.drop_duplicates().dropna()))
-    is_integer = inferred in ("integer", "floating") and not any("." in token for token in kept)
-    return described | {"tokens": kept, "is_integer": is_integer}
-
-
-def learn_exact_values(column: pd.Series, min_count: int) -> Column | None:
-    """For a column of a few whole numbers that repeat, a second reading of it as a category.
-
-    Such numbers are often codes, or have values that stand out from their neighbours.
-    """
-    values = _exact_values(column)
-    has_fractions = (values > np.floor(values)).any()
-    if has_fractions or not 2 < values.nunique() <= min(256, len(values) / 20):
-        return None
-    described = learn(values, "category", bins=0, min_count=min_count, max_tokens=257, max_length=0)
-    return described | {"is_number": True}
+LARGEST_EXACT = 2**24
+"""Beyond it, float32 skips whole numbers."""
 
 
 class Encoder:
     """Turns a table into "numbers", "categories" and "lists", as far as it has such columns.
 
-    All categories share one range of ids, and so do all lists. A column's part of the range
-    starts with its unknown slot.
+    All categories share one range of ids, and so do all lists and texts. A category's or a list's
+    part of the range starts with its unknown slot.
     """
 
     def __init__(self, columns: Sequence[Column]) -> None:
-        self.columns = columns
+        self.columns = columns = [{**c, "name": plain_name(c["name"])} for c in columns]
         self.numbers = [c for c in columns if "bins" in c]
         self.categories = [c for c in columns if c["kind"] == "category"]
-        self.lists = [c for c in columns if c["kind"] == "list"]
+        self.lists = [c for c in columns if "length" in c]
         self.list_length = max((column["length"] for column in self.lists), default=0)
-        self.unknown_id: dict[Any, int] = {}
+        self.first_id: dict[Any, int] = {}
         self.num_ids: dict[str, int] = {}
         for group, members, start in (
             ("categories", self.categories, 0),
             ("lists", self.lists, PADDING + 1),
         ):
             for column in members:
-                self.unknown_id[column["name"]] = start
-                start += 1 + len(column["tokens"])
+                self.first_id[column["name"]] = start
+                start += column.get("buckets") or 1 + len(column["tokens"])
             self.num_ids[group] = start
-        self._indexes = {c["name"]: pd.Index(c["tokens"], object) for c in columns if "tokens" in c}
+        self.vocabularies = {
+            c["name"]: Vocabulary(c["tokens"], "is_lenient" in c) for c in columns if "tokens" in c
+        }
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -92,77 +66,93 @@ class Encoder:
         return {group: shape for group, shape in shapes.items() if shape[0]}
 
     def encode(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
-        check_frame(frame, [column["name"] for column in self.columns])
-        parts: Mapping[str, list[np.ndarray]] = {
-            "numbers": [v for c in self.numbers for v in _numbers(frame[c["name"]], c["kind"])],
-            "categories": [
-                self._ids(
-                    _exact_values(frame[c["name"]]) if c.get("is_number") else frame[c["name"]]
-                )
-                for c in self.categories
-            ],
-            "lists": [self._padded(frame[c["name"]], c["length"]) for c in self.lists],
+        cells = columns_of(frame, [column["name"] for column in self.columns])
+        numbers = {
+            c["name"]: as_features(cells[c["name"]], c["kind"], len(c["bins"]))
+            for c in self.numbers
         }
-        return {group: np.stack(parts[group], axis=1) for group in self.shapes}
+        encoded = {}
+        if numbers:
+            encoded["numbers"] = _by_row(np.concatenate(list(numbers.values())))
+        if self.categories:
+            ids = np.empty((len(self.categories), len(frame)), "int32")
+            for own, column in zip(ids, self.categories, strict=True):
+                name = column["name"]
+                values = _exact(numbers[name][0]) if column.get("is_number") else cells[name]
+                own[:] = self._ids(column, *as_tokens(values, "is_lenient" in column))
+            encoded["categories"] = _by_row(ids)
+        if self.lists:
+            lists = [
+                (self._words if c["kind"] == "text" else self._items)(c, cells[c["name"]])
+                for c in self.lists
+            ]
+            encoded["lists"] = np.stack(lists, axis=1)
+        return encoded
 
-    def _ids(self, column: pd.Series) -> np.ndarray:
-        codes, tokens = as_tokens(column)
-        found = self._indexes[column.name].get_indexer(pd.Index(tokens, object))
-        return (self.unknown_id[column.name] + 1 + found).astype("int32")[codes]
+    def _ids(self, column: Column, codes: np.ndarray, tokens: list[str]) -> np.ndarray:
+        found = self.vocabularies[column["name"]].find(tokens)
+        return (self.first_id[column["name"]] + 1 + found).astype("int32")[codes]
 
-    def _padded(self, column: pd.Series, length: int) -> np.ndarray:
-        items, counts = as_lists(column, length)
-        padded = np.full((len(column), self.list_length), PADDING, "int32")
-        padded[np.arange(self.list_length) < counts[:, None]] = np.where(
-            items.isna(), PADDING, self._ids(items)
+    def _items(self, column: Column, cells: pd.Series) -> np.ndarray:
+        codes, tokens, owners = last_items(
+            *as_items(cells), column["length"], "is_lenient" in column
         )
+        ids = np.where(codes < 0, PADDING, self._ids(column, codes, tokens))
+        return self._padded(ids, owners, len(cells))
+
+    def _words(self, column: Column, cells: pd.Series) -> np.ndarray:
+        codes, texts = as_tokens(cells)
+        hashes, owners = words.hashes(texts)
+        kept = np.arange(len(owners)) - np.searchsorted(owners, owners) < column["length"]
+        ids = self.first_id[column["name"]] + hashes[kept] % column["buckets"]
+        return self._padded(ids, owners[kept], len(texts))[codes]
+
+    def _padded(self, ids: np.ndarray, owners: np.ndarray, rows: int) -> np.ndarray:
+        padded = np.full((rows, self.list_length), PADDING, "int32")
+        padded[np.arange(self.list_length) < np.bincount(owners, minlength=rows)[:, None]] = ids
         return padded
 
 
-def check_frame(frame: Any, needed: Sequence[Any]) -> None:
-    if not isinstance(frame, pd.DataFrame):
-        raise ValueError(f"The table must be a pandas DataFrame. Received: {type(frame).__name__}.")
-    if missing := [name for name in needed if name not in frame.columns]:
+def last_items(
+    items: pd.Series, owners: np.ndarray, length: int, is_lenient: bool = True
+) -> tuple[np.ndarray, list[str], np.ndarray]:
+    """As `as_tokens`, for the last `length` items of each row. Also returns their rows."""
+    codes, tokens = as_tokens(items, is_lenient)
+    if is_lenient:
+        is_present = np.array([bool(token) for token in tokens])[codes]
+        codes, owners = codes[is_present], owners[is_present]
+    kept = np.cumsum(np.bincount(owners))[owners] - np.arange(len(owners)) <= length
+    return codes[kept], tokens, owners[kept]
+
+
+def plain_name(name: Any) -> Any:
+    """A column's name in a form that survives JSON."""
+    if isinstance(name, list | tuple):
+        return tuple(map(plain_name, name))
+    name = name.item() if isinstance(name, np.number | np.bool_ | np.str_) else name
+    return name if isinstance(name, str | int | float) and name == name else str(name)
+
+
+def columns_of(frame: pd.DataFrame, needed: Sequence[Any]) -> dict[Any, pd.Series]:
+    """The columns of these plain names."""
+    names, wanted = [plain_name(name) for name in frame.columns], set(needed)
+    found = {name: c for name, (_, c) in zip(names, frame.items(), strict=True) if name in wanted}
+    if missing := [name for name in dict.fromkeys(needed) if name not in found]:
         raise ValueError(
-            f"The table lacks the columns {missing}. It has {list(frame.columns)[:50]}."
+            f"The table lacks the columns {missing}. {frames.how_to_find(frame, missing)}"
         )
-    if repeated := [name for name in frame.columns[frame.columns.duplicated()] if name in needed]:
+    used = pd.Series([str(name) for name in names if name in wanted], dtype=object)
+    if repeated := used[used.duplicated()].tolist():
         raise ValueError(f"The table has the columns {repeated} more than once. Keep one of each.")
     if len(frame) == 0:
-        raise ValueError(
-            f"The table is empty: {list(frame.columns)[:50]} have 0 rows. Pass at least one."
-        )
+        raise ValueError(f"The table is empty: {names[:50]} have 0 rows. Pass at least one.")
+    return found
 
 
-def _numbers(column: pd.Series, kind: str) -> list[np.ndarray]:
-    parts = calendar(as_seconds(column)) if kind == "datetime" else [as_numbers(column)]
-    return [np.clip(values, -_FLOAT32_MAX, _FLOAT32_MAX).astype("float32") for values in parts]
+def _exact(numbers: np.ndarray) -> pd.Series:
+    """Any number too large to be exact counts as one unknown value."""
+    return pd.Series(np.where(np.abs(numbers) > LARGEST_EXACT, 0.5, numbers.astype("float64")))
 
 
-def _exact_values(column: pd.Series) -> pd.Series:
-    """The numbers as the model sees them. Any too large for that count as one unknown value."""
-    (values,) = _numbers(column, "number")
-    return pd.Series(
-        np.where(np.abs(values) > 2**24, 0.5, values.astype("float64")), name=column.name
-    )
-
-
-def _bins(values: np.ndarray, count: int) -> dict[str, Any]:
-    distinct, counts = np.unique(values[np.abs(values) < _FLOAT32_MAX / 4], return_counts=True)
-    edges = distinct
-    if len(distinct) > count + 1:
-        # Square roots keep one very common value, often 0, from using up the bins.
-        mass = np.cumsum(np.sqrt(counts))
-        edges = np.unique(distinct[np.searchsorted(mass, np.linspace(0, mass[-1], count + 1))])
-    # A bin is empty for the values below it and full for those above, so each reads only its own.
-    bounds, at_most = np.searchsorted(distinct, edges), np.cumsum(counts)
-    means = []
-    for low, high in itertools.pairwise(bounds):
-        inside = distinct[low : high + 1].astype("float64")
-        filled = np.sum((inside - inside[0]) / (inside[-1] - inside[0]) * counts[low : high + 1])
-        means.append((filled + at_most[-1] - at_most[high]) / at_most[-1])
-    return {
-        "edges": edges.tolist(),
-        "means": np.round(means, 6).tolist(),
-        "had_nulls": bool(np.isnan(values).any()),
-    }
+def _by_row(by_column: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(by_column.T)

@@ -1,5 +1,6 @@
 """The layer that holds a table's encoding inside the model."""
 
+import hashlib
 import json
 from collections.abc import Sequence
 from typing import Any
@@ -9,10 +10,14 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
+from mtl_keras import checks
 from mtl_keras.layers.base import Layer
 from mtl_keras.saving import register
-from mtl_keras.tables.encoding import PADDING, Encoder
+from mtl_keras.tables.encoding import PADDING, Encoder, plain_name
 from mtl_keras.types import Tensor
+
+# In fewer rows, or where rare values are usual, unknown ones are no sign of a mistake.
+_ROWS_TO_JUDGE, _MOSTLY_UNKNOWN, _USUALLY_KNOWN = 10, 0.9, 0.5
 
 
 @register
@@ -27,16 +32,23 @@ class TableEncoding(Layer):
 
     Args:
         description: The columns, as JSON; see `mtl_keras.tables.encoding`.
+        summary: The rows of `model.columns`, as JSON. By default, what the description tells.
     """
 
-    def __init__(self, description: str, **kwargs: Any) -> None:
+    def __init__(self, description: str, summary: str = "", **kwargs: Any) -> None:
         kwargs.setdefault("dtype", "float32")
         super().__init__(**kwargs)
-        self.description = description
+        self.description, self.summary = description, summary
         self.encoder = Encoder(json.loads(description))
         numbers = [bins for column in self.encoder.numbers for bins in column["bins"]]
         table = [
-            (source, low, high - low, mean, min(1, 2 / len(bins["means"]) ** 0.5))
+            (
+                source,
+                low,
+                high - low,
+                mean,
+                bins.get("scale", min(1, 2 / len(bins["means"]) ** 0.5)),
+            )
             for source, bins in enumerate(numbers)
             for low, high, mean in zip(
                 bins["edges"], bins["edges"][1:], bins["means"], strict=False
@@ -62,7 +74,27 @@ class TableEncoding(Layer):
 
     def read_table(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
         """What `fit` and `predict` call to turn a table into the model's inputs."""
-        return {self.input_name(group): v for group, v in self.encoder.encode(frame).items()}
+        encoded = self.encoder.encode(frame)
+        if len(frame) >= _ROWS_TO_JUDGE:
+            self._warn_of_unknown(encoded)
+        return {self.input_name(group): values for group, values in encoded.items()}
+
+    def list_columns(self) -> list[dict[str, Any]]:
+        """What became of each column of the table that the encoding was learned from."""
+        if self.summary:
+            return [{**row, "name": plain_name(row["name"])} for row in json.loads(self.summary)]
+        columns = (column for column in self.encoder.columns if not column.get("is_number"))
+        return [{"name": c["name"], "kind": c["kind"], "reason": ""} for c in columns]
+
+    def fingerprints(self) -> dict[str, str]:
+        """For each column, a digest of all that gives the weights their meaning."""
+        digests: dict[str, str] = {}
+        for column in self.encoder.columns:
+            name = str(column["name"])
+            meaning = [column.get(key) for key in ("kind", "bins", "tokens", "buckets")]
+            text = digests.get(name, "") + json.dumps(meaning, sort_keys=True)
+            digests[name] = hashlib.sha256(text.encode()).hexdigest()[:16]
+        return digests
 
     def raw_columns(self) -> Any:
         """What `export` calls to get the same step in TensorFlow operations."""
@@ -88,6 +120,24 @@ class TableEncoding(Layer):
         if self.encoder.numbers:
             outputs[0] = keras.KerasTensor((None, self._sources.size + self._flagged.size))
         return outputs
+
+    def _warn_of_unknown(self, encoded: dict[str, np.ndarray]) -> None:
+        encoder, strange = self.encoder, []
+        for group, columns in (("categories", encoder.categories), ("lists", encoder.lists)):
+            for index, column in enumerate(columns):
+                if "tokens" in column and not column.get("is_number"):
+                    ids = encoded[group][:, index]
+                    count = np.count_nonzero(ids != PADDING) if group == "lists" else len(ids)
+                    unknown = np.count_nonzero(ids == encoder.first_id[column["name"]])
+                    if unknown >= max(_MOSTLY_UNKNOWN * count, _ROWS_TO_JUDGE):
+                        strange.append(column)
+        rare = {row["name"]: row.get("rare", 0) for row in self.list_columns()} if strange else {}
+        for column in (column for column in strange if rare[column["name"]] < _USUALLY_KNOWN):
+            name = column["name"]
+            checks.warn(
+                f"Column {name!r} is almost wholly unknown to the model, which knows values such "
+                f"as {column['tokens'][:3]}. Unless its values are new, spell them as in training."
+            )
 
 
 @register

@@ -162,11 +162,17 @@ class Compilation:
                         "Give it a loss, with a loss weight of 0 if it should not train."
                     )
 
-    def reader(self, class_weight: Any = None) -> Reader:
+    def reader(self, class_weight: Any = None, in_training: bool = False) -> Reader:
         structure, terms = self.structure, self.objective.terms
         shapes = [term.shape for term in terms]
         labels = LabelReader(
-            self.objective.tasks, shapes, structure.tasks, structure.other_tasks, class_weight
+            self.objective.tasks,
+            shapes,
+            structure.tasks,
+            structure.other_tasks,
+            structure.seen_labels,
+            in_training,
+            class_weight,
         )
         return Reader(structure, labels, self._label_checks.padding_inputs, [self._label_checks])
 

@@ -73,6 +73,12 @@ class ReadsTables(Protocol):
     def raw_columns(self) -> Any:
         """The same in TensorFlow operations, for a SavedModel."""
 
+    def list_columns(self) -> list[dict[str, Any]]:
+        """The rows of `model.columns`."""
+
+    def fingerprints(self) -> dict[str, str]:
+        """For each column, a digest of its encoding."""
+
 
 @runtime_checkable
 class HasGates(Protocol):

@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 import numpy as np
+import pandas as pd
 from keras import ops
 
 from mtl_keras.tasks import Task
@@ -40,6 +41,13 @@ def representation(structure: Structure) -> list[Tensor]:
             "MultiTaskModel as `representation=`."
         )
     return found
+
+
+def columns(structure: Structure) -> pd.DataFrame:
+    rows = [row for reader in structure.table_readers for row in reader.list_columns()]
+    names = pd.Index([row["name"] for row in rows], name="column", tupleize_cols=False)
+    table = pd.DataFrame(rows, names, ["kind", "values", "nulls", "rare", "reason"])
+    return table.astype({"values": "Int64", "nulls": float, "rare": float})
 
 
 def gates(model: Trainer, x: Any, batch_size: int) -> dict[str, np.ndarray]:
@@ -79,7 +87,9 @@ def labels(model: Trainer, x: Any, y: Any) -> dict[Task, np.ndarray]:
     structure = model.structure
     tasks = model.compilation.objective.tasks if model.compilation else structure.tasks
     shapes = [structure.outputs[task.name].shape for task in tasks]
-    label_reader = LabelReader(tasks, shapes, structure.tasks, structure.other_tasks)
+    label_reader = LabelReader(
+        tasks, shapes, structure.tasks, structure.other_tasks, structure.seen_labels
+    )
     rows = Arrays(x, y, None, Reader(structure, label_reader))
     counted, found = _counted(model, tasks, rows.x), {}
     for task, shape in zip(tasks, shapes, strict=True):

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import keras
 import numpy as np
+import pandas as pd
 
 from mtl_keras import checks, keras_internals
 from mtl_keras.saving import register
@@ -15,6 +16,7 @@ from mtl_keras.training import inspection
 from mtl_keras.training.data.chunks import is_chunked
 from mtl_keras.training.exporting import export
 from mtl_keras.training.graph.graph import ancestors
+from mtl_keras.training.graph.names import settle_clashes
 from mtl_keras.training.saving import FORMAT_VERSION, Saving
 from mtl_keras.training.structure import Structure, name_outputs
 from mtl_keras.types import Tensor
@@ -67,6 +69,8 @@ class MultiTaskModel(Saving):
         # Without tasks, the model returns its outputs in the form that they were given in.
         keeps_form = tasks is None and not isinstance(outputs, Mapping)
         named, tasks = name_outputs(outputs, tasks, other_tasks)
+        if not keeps_form:
+            settle_clashes(list(named.values()), tasks, ties)
         super().__init__(inputs, outputs if keeps_form else named, *args, **kwargs)
         if isinstance(representation, keras.KerasTensor):
             representation = [representation]
@@ -78,6 +82,15 @@ class MultiTaskModel(Saving):
     @property
     def tasks(self) -> list[Task]:
         return list(self.structure.tasks)
+
+    @property
+    def columns(self) -> pd.DataFrame:
+        """What became of each column that `table_input` was given. Empty without a table.
+
+        It has each one's `kind`, its number of different `values`, its share of `nulls`, the share
+        of its values that were too `rare` for an embedding, and the `reason` why it was left out.
+        """
+        return inspection.columns(self.structure)
 
     @property
     def shared_weights(self) -> list[keras.Variable]:
@@ -159,6 +172,7 @@ class MultiTaskModel(Saving):
             name=self.name,
         )
         selected.structure.scales = {n: s for n, s in structure.scales.items() if n in names}
+        selected.structure.seen_labels = structure.seen_labels
         return selected
 
     def export(

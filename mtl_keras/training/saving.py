@@ -1,5 +1,6 @@
 """Saving and loading: the state that Keras does not know of, and the compile settings."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -10,10 +11,12 @@ from typing import Any
 import keras
 import numpy as np
 
+from mtl_keras import checks
+from mtl_keras.training import encodings
 from mtl_keras.training.backend import backend
 from mtl_keras.training.trainer import Trainer
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Saving(Trainer):
@@ -30,10 +33,16 @@ class Saving(Trainer):
         for group, variables in self._saved_groups().items():
             for index, variable in enumerate(variables):
                 store[f"{group}.{index}"] = variable
+        notes = {
+            "encodings": encodings.fingerprints_of(self.structure.table_readers),
+            "labels": self.structure.seen_labels.get_state(),
+        }
+        store["notes"] = np.frombuffer(json.dumps(notes).encode(), "uint8")
 
     def load_own_variables(self, store: Any) -> None:
         """A group that the file lacks, such as another balancer's state, keeps its values."""
         keys = set(store.keys())
+        self.structure.seen_labels.set_state(_notes(store).get("labels", {}))
         for group, variables in self._saved_groups().items():
             names = [f"{group}.{index}" for index in range(len(variables))]
             values = [np.asarray(store[name]) for name in names if name in keys]
@@ -67,6 +76,36 @@ class Saving(Trainer):
             Path(filepath).parent.mkdir(parents=True, exist_ok=True)
         _write_whole(super().save_weights, filepath, ".weights.h5", overwrite, kwargs)
 
+    def load_weights(self, filepath: Any, skip_mismatch: bool = False, **kwargs: Any) -> None:
+        """As `keras.Model.load_weights`, but refuses weights from another encoding of a table."""
+        if readers := self.structure.table_readers:
+            source, saved = (
+                f"The weights in {str(filepath)!r}",
+                _Notes.of(filepath).get("encodings"),
+            )
+            if saved is None and str(filepath).endswith(".keras") and _is_local(filepath):
+                saved = encodings.fingerprints_in_config(filepath, readers)
+            if saved is None:
+                checks.warn(
+                    f"{source} do not say how their table was encoded. They are right only if "
+                    "`table_input` saw the same rows. Save them again to record that."
+                )
+            else:
+                encodings.require_same(readers, saved, source)
+        super().load_weights(filepath, skip_mismatch, **kwargs)
+
+    def get_weights(self) -> list[np.ndarray]:
+        if not self.structure.table_readers:
+            return super().get_weights()
+        weights = encodings.Weights(super().get_weights())
+        weights.fingerprints = encodings.fingerprints_of(self.structure.table_readers)
+        return weights
+
+    def set_weights(self, weights: Any) -> None:
+        if isinstance(weights, encodings.Weights):
+            encodings.require_same(self.structure.table_readers, weights.fingerprints, "`weights`")
+        super().set_weights(weights)
+
     def _state(self) -> dict[str, Sequence[keras.Variable]]:
         structure = getattr(self, "structure", None)
         if structure is None:  # Keras looks at the variables while the model is being made.
@@ -83,6 +122,29 @@ class Saving(Trainer):
         of_layers = {id(weight) for layer in self.layers for weight in layer.weights}
         of_subclass = [weight for weight in self.weights if id(weight) not in of_layers]
         return {"seeds": seeds, "own": of_subclass, **self._state()}
+
+
+class _Notes(keras.Model):
+    """A model without layers, through which Keras reads a file's notes and changes nothing."""
+
+    found: str
+
+    @classmethod
+    def of(cls, filepath: Any) -> dict[str, Any]:
+        if not str(filepath).endswith((".keras", ".weights.h5", ".weights.json")):
+            return {}
+        reader = cls()
+        reader.built = True
+        reader.load_weights(filepath)
+        return json.loads(reader.found)
+
+    def load_own_variables(self, store: Any) -> None:
+        self.found = json.dumps(_notes(store))
+
+
+def _notes(store: Any) -> dict[str, Any]:
+    """What is saved with the weights and is not a variable. Formats 1 and 2 have none."""
+    return json.loads(np.asarray(store["notes"]).tobytes()) if "notes" in store else {}
 
 
 def _write_whole(

@@ -4,15 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 import pandas as pd
 
+from mtl_keras import frames
 from mtl_keras.keras_internals import producer
 from mtl_keras.naming import layer_name
 from mtl_keras.tasks import Task, check_tasks
 from mtl_keras.ties import Tie
 from mtl_keras.training import hooks
+from mtl_keras.training.data.columns import read_input
 from mtl_keras.training.data.inputs import check_ids, is_by_name
+from mtl_keras.training.data.seen_labels import SeenLabels
 from mtl_keras.training.graph.graph import Graph, Value, logits_of, origin
 from mtl_keras.training.graph.outputs import Output
 from mtl_keras.training.graph.sharing import Sharing
@@ -30,6 +32,7 @@ class Structure:
         other_tasks: Tasks whose labels are read or tolerated, though they are not outputs.
         representation: The tensors marked as the shared features.
         table_readers: The layers that turn a table into inputs.
+        seen_labels: The values that training has met, for tasks with `positive=`.
     """
 
     def __init__(
@@ -47,6 +50,7 @@ class Structure:
         self.representation = [self._find(item) for item in representation]
         operations = dict.fromkeys(call.operation for call in self.graph.calls)
         self.table_readers = [r for op in operations if (r := hooks.find(op, hooks.ReadsTables))]
+        self.seen_labels = SeenLabels()
         self.ties = tuple(ties)
         self.tied = [TiedKernels(tie, group) for tie in ties for group in tie.kernels(model)]
         self.scales: dict[str, TargetScale] = {}
@@ -72,21 +76,21 @@ class Structure:
 
     def read_inputs(self, x: Any, y: Any = None) -> tuple[Any, Any]:
         """Turns a table into the model's inputs. The labels then default to its columns."""
-        x, y = self._read_table(x, y)
+        x, y = self._read_table(frames.to_pandas(x), y)
         check_ids(self.graph, x)
         return x, y
 
     def _read_table(self, x: Any, y: Any) -> tuple[Any, Any]:
         if not self.table_readers or x is None or is_by_name(self.graph, x):
             return x, y
-        names = [value.symbol.name for value in self.graph.inputs]
-        table = pd.DataFrame(x) if isinstance(x, Mapping) else x
+        table = pd.DataFrame(x) if isinstance(x, Mapping) else frames.as_frame(x)
         inputs = {
             k: v for reader in self.table_readers for k, v in reader.read_table(table).items()
         }
-        if missing := [name for name in names if name not in inputs and name not in table]:
+        further = [value.symbol for value in self.graph.inputs if value.symbol.name not in inputs]
+        if missing := [symbol.name for symbol in further if symbol.name not in table]:
             raise ValueError(f"The model also has the inputs {missing}. Add them as columns.")
-        inputs |= {name: np.asarray(table[name].tolist()) for name in names if name not in inputs}
+        inputs |= {symbol.name: read_input(symbol, table[symbol.name]) for symbol in further}
         return inputs, table if y is None else y
 
     def address(self, symbol: Tensor) -> list[Any]:

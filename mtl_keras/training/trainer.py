@@ -10,10 +10,12 @@ import keras
 from mtl_keras.training.backend import backend
 from mtl_keras.training.compiling import Compiling
 from mtl_keras.training.data.base import Source
+from mtl_keras.training.data.reader import Reader
 from mtl_keras.training.data.sources import Arrays, source_of
 from mtl_keras.training.fast import settings
 from mtl_keras.training.fast.batches import Batches
 from mtl_keras.training.fast.loop import Loop, Phase, ProgressBar, loop_for
+from mtl_keras.training.label_watch import LabelWatch, note_batch
 from mtl_keras.training.monitors import Monitors
 from mtl_keras.training.objective.label_checks import require_labels
 from mtl_keras.training.objective.standardising import fit_scales
@@ -44,7 +46,10 @@ class Trainer(Compiling):
         validation_batch_size: int | None = None,
         validation_freq: Any = 1,
     ) -> keras.callbacks.History:
-        """As `keras.Model.fit`, with `y`, `sample_weight` and `class_weight` by task."""
+        """As `keras.Model.fit`, with `y`, `sample_weight` and `class_weight` by task.
+
+        For a table, `sample_weight` may name a column.
+        """
         compilation, callbacks = self.prepare("fit", with_optimizer=True), _as_list(callbacks)
         for data, limit in ((x, steps_per_epoch), (validation_data, validation_steps)):
             if isinstance(data, Iterator) and epochs - initial_epoch > 1 and not limit:
@@ -53,10 +58,13 @@ class Trainer(Compiling):
                     "PyDataset or tf.data.Dataset; for a table, a function that returns the "
                     "chunks; or, if it is endless, `steps_per_epoch` and `validation_steps`."
                 )
-        train = self._source("x", (x, y, sample_weight), class_weight, batch_size, shuffle)
+        reader = functools.partial(compilation.reader, in_training=True)
+        train = self._source("x", (x, y, sample_weight), reader(class_weight), batch_size, shuffle)
         held_out, validation_batch_size = None, validation_batch_size or batch_size
         if validation_data is not None:
-            held_out = self._source("validation_data", validation_data, None, validation_batch_size)
+            held_out = self._source(
+                "validation_data", validation_data, reader(), validation_batch_size
+            )
         elif validation_split:
             if not isinstance(train, Arrays):
                 raise ValueError(
@@ -64,11 +72,12 @@ class Trainer(Compiling):
                     "Pass `validation_data`."
                 )
             # Class weights are for training only.
-            plain = Arrays(x, y, sample_weight, compilation.reader()) if class_weight else train
+            plain = Arrays(x, y, sample_weight, reader()) if class_weight else train
             end = train.split_at(validation_split)
             train, held_out = train.take(slice(end)), plain.take(slice(end, None))
 
         monitors = Monitors(compilation, callbacks)
+        watch = LabelWatch(compilation, train, held_out, whole_epochs=not steps_per_epoch)
         if isinstance(train, Arrays):
             require_labels(compilation.trained_terms, train.labels)
         if isinstance(held_out, Arrays):
@@ -89,7 +98,7 @@ class Trainer(Compiling):
                 batch_size=batch_size,
                 epochs=epochs,
                 verbose=verbose,
-                callbacks=[supervisor, monitors, *callbacks],
+                callbacks=[watch, supervisor, monitors, *callbacks],
                 validation_data=validation[0] if validation else None,
                 shuffle=shuffle if keras_shuffles else False,
                 initial_epoch=initial_epoch,
@@ -118,8 +127,8 @@ class Trainer(Compiling):
         if kwargs:  # `fit` is validating, on data that it has read already.
             return run(x, y, sample_weight=sample_weight, callbacks=callbacks, **kwargs)
         # On JAX, Keras would build the optimizer anyway, and use up a batch to do so.
-        self.prepare("evaluate", with_optimizer=keras.backend.backend() == "jax")
-        source = self._source("x", (x, y, sample_weight), None, batch_size)
+        compilation = self.prepare("evaluate", with_optimizer=keras.backend.backend() == "jax")
+        source = self._source("x", (x, y, sample_weight), compilation.reader(), batch_size)
         callbacks = _as_list(callbacks)
         with self._running([Phase(source, batch_size, steps)], callbacks, verbose) as given:
             ((x, y, sample_weight),) = given
@@ -135,17 +144,18 @@ class Trainer(Compiling):
         return_dict: bool = False,
     ) -> Any:
         compilation = self.prepare("train_on_batch", with_optimizer=True)
-        source = self._source("x", (x, y, sample_weight), class_weight)
+        reader = compilation.reader(class_weight, in_training=True)
+        source = self._source("x", (x, y, sample_weight), reader)
         with self._scaled(source):
             logs = super().train_on_batch(*source.for_keras, return_dict=True)
+        note_batch(compilation, source)
         compilation.report_faults()
         return self._results(logs, return_dict)
 
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
-        self.prepare("test_on_batch")
-        source = self._source("x", (x, y, sample_weight))
+        source = self._source("x", (x, y, sample_weight), self.prepare("test_on_batch").reader())
         logs = super().test_on_batch(*source.for_keras, return_dict=True)
         return self._results(logs, return_dict)
 
@@ -180,13 +190,12 @@ class Trainer(Compiling):
         self,
         argument: str,
         data: Any,
-        class_weight: Any = None,
+        reader: Reader,
         batch_size: int | None = None,
         shuffle: bool = False,
     ) -> Source:
         compilation = self._compiled("fit")
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
-        reader = compilation.reader(class_weight)
         source = source_of(x, y, sample_weight, reader, batch_size, shuffle)
         compilation.require_finite(source, argument)
         return source

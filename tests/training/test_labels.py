@@ -106,8 +106,8 @@ def test_bad_fit_arguments_are_refused_with_the_model_unchanged(options, message
 
 
 def test_a_positive_label_that_never_occurs_is_refused():
-    with pytest.raises(ValueError, match="positive='Yes'"):
-        model_of(click=Task.binary("click", positive="Yes")).fit(
+    with pytest.raises(ValueError, match="positive='yse'"):
+        model_of(click=Task.binary("click", positive="yse")).fit(
             X, {**CLEAN, "click": ["yes", "no"] * 2}
         )
 

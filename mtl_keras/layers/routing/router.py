@@ -112,7 +112,10 @@ class Router(Layer):
         features = self._features(x, tasks)
         scores = ops.stop_gradient(self.policies[number](features, agents)[:, :-1])
         if draws is None:
-            return Decision(features, agents, ops.cast(ops.argmax(scores, axis=1), "int32"))
+            # Keras's `argmax` uses an operation that ONNX lacks.
+            is_best, count = scores == ops.max(scores, axis=1, keepdims=True), scores.shape[1]
+            places = ops.where(is_best, ops.arange(count, dtype="int32"), count - 1)
+            return Decision(features, agents, ops.min(places, axis=1))
         bounds = ops.cumsum(self.rule.probabilities(scores), axis=1)[:, :-1]
         return Decision(
             features, agents, ops.sum(ops.cast(draws[:, None] >= bounds, "int32"), axis=1)

@@ -1,4 +1,4 @@
-"""Streams a table that is larger than memory, one DataFrame at a time."""
+"""Streams a table that is larger than memory, one chunk at a time."""
 
 import operator
 import random
@@ -22,11 +22,15 @@ class Chunks:
 
     Args:
         x: An iterator of chunks, or a function that makes one, which can serve many epochs.
+        sample_weight: The name of a column, such names by task, or None.
     """
 
-    has_length = False
+    has_length = has_workers = False
 
-    def __init__(self, x: Any, reader: Reader, batch_size: int, shuffle: bool) -> None:
+    def __init__(
+        self, x: Any, sample_weight: Any, reader: Reader, batch_size: int, shuffle: bool
+    ) -> None:
+        self._sample_weight = sample_weight
         self._x, self.reader, self._batch_size, self._shuffle = x, reader, batch_size, shuffle
         self.can_preview_all = callable(x)
         self._rng = np.random.default_rng(
@@ -47,7 +51,11 @@ class Chunks:
         def spec(array: np.ndarray) -> tf.TensorSpec:
             return tf.TensorSpec((None, *array.shape[1:]), array.dtype)
 
-        signature = keras.tree.map_structure(spec, self._no_rows)
+        inputs, *rest = keras.tree.map_structure(spec, self._no_rows)
+        for symbol in (value.symbol for value in self.reader.structure.graph.inputs):
+            if None in symbol.shape[1:]:  # Another chunk's lists may be longer.
+                inputs[symbol.name] = tf.TensorSpec(symbol.shape, inputs[symbol.name].dtype)
+        signature = (inputs, *rest)
         batches = tf.data.Dataset.from_generator(self._batches, output_signature=signature)
         return batches.prefetch(16), None, None
 
@@ -55,7 +63,8 @@ class Chunks:
         is_empty = True
         for chunk in filter(len, self._x() if callable(self._x) else self._x):
             is_empty = False
-            yield self.reader.read(chunk)
+            x, y, own = keras.utils.unpack_x_y_sample_weight(chunk)
+            yield self.reader.read((x, y, self._sample_weight if own is None else own))
         if is_empty:
             self.reader.error = ValueError(
                 "`x` yields no rows. An iterator works only once, so pass a function that makes a "

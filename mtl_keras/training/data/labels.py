@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtl_keras import checks
+from mtl_keras import checks, frames, spelling
 from mtl_keras.tasks import Task, conditions
 from mtl_keras.training.data.label_values import as_array, encode, refuse
+from mtl_keras.training.data.seen_labels import SeenLabels, Sightings
 from mtl_keras.types import Shape
 
 ByTask = dict[str, np.ndarray]
@@ -25,6 +26,12 @@ class LabelReader:
         shapes: Their outputs' shapes.
         listed: The model's tasks, in the order that lists follow.
         others: Tasks whose labels may be passed too, though the model does not predict them.
+        seen: What the model's training has seen.
+        in_training: Whether the labels are for a call that trains, and so may add to `seen`.
+
+    Attributes:
+        sightings: For each task with `positive=`, the values that have been read.
+        weighted_as_no: For such a task, the key of `class_weight` that was taken for "no".
     """
 
     def __init__(
@@ -33,6 +40,8 @@ class LabelReader:
         shapes: Sequence[Shape],
         listed: Sequence[Task],
         others: Sequence[Task],
+        seen: SeenLabels,
+        in_training: bool = False,
         class_weight: Any = None,
     ) -> None:
         self.tasks = tasks
@@ -41,27 +50,36 @@ class LabelReader:
         self._known = {task.name: task for task in (*listed, *others, *tasks)}
         needed = [t for task in tasks for t in (*reversed(conditions(task, self._known)), task)]
         self._needed = list({task.name: task for task in needed}.values())
+        self._seen, self._in_training = seen, in_training
+        self.sightings = {task: Sightings() for task in self._needed if task.positive is not None}
+        self.weighted_as_no: dict[Task, list[Any]] = {}
         self._class_weights = self._read_class_weights(class_weight)
 
     def read(
         self, y: Any, sample_weight: Any = None, rows: int | None = None
     ) -> tuple[ByTask, ByTask | None]:
         """Returns the labels, and the weights if any task has some."""
-        given = self._by_task("y", y)
+        given = self._by_task("y", y := frames.to_pandas(y))
         if missing := [task.name for task in self._needed if task.name not in given]:
+            hint = f" {frames.how_to_find(y, missing)}" if isinstance(y, pd.DataFrame) else ""
             raise ValueError(
                 f"There are no labels for {missing}. Pass `y` with an array for each task, or a "
-                "table with a column for each. Where a row has no label, put NaN."
+                f"table with a column for each. Where a row has no label, put NaN.{hint}"
             )
         labels: dict[str, np.ndarray] = {}
         for task in self._needed:
-            values = encode(task, given[task.name], self._shapes.get(task.name, (None, 1)))
+            raw = as_array(given[task.name], f"Task {task.name!r}")
+            values = encode(task, raw, self._shapes.get(task.name, (None, 1)))
             rows = len(values) if rows is None else rows
             if len(values) != rows:
                 refuse(task, f"has {len(values)} labels for {rows} rows", "Pass one for each row.")
             labels[task.name] = (
                 _keep_given(task, values, labels[task.given]) if task.given else values
             )
+            if task.positive is not None:
+                self.sightings[task].add(raw, labels[task.name])
+                if (seen := self._seen.of(task)).is_complete or not self._in_training:
+                    seen.require_known(task, self.sightings[task].no)
 
         labels = {task.name: labels[task.name] for task in self.tasks}
         sample_weights = self._by_task("sample_weight", sample_weight, one_for_all=True)
@@ -124,7 +142,24 @@ class LabelReader:
             class_weight = {self.tasks[0].name: class_weight}
         checks.task_names("class_weight", class_weight, list(self._known))
         tasks = (task for task in self.tasks if task.name in class_weight)
-        return {task.name: _class_table(task, class_weight[task.name]) for task in tasks}
+        return {task.name: self._class_table(task, class_weight[task.name]) for task in tasks}
+
+    def _class_table(self, task: Task, weights: Mapping[Any, float]) -> np.ndarray:
+        if not task.is_classification:
+            refuse(task, "has no classes to give a `class_weight`", "Use `sample_weight`.")
+        count = task.units if task.kind == "multiclass" else 2
+        classes: list[Any] = list(task.classes or range(count))
+        if task.positive is not None and (task.positive in weights or set(weights) - {0, 1}):
+            others = [key for key in weights if spelling.match([key], [task.positive])[0] < 0]
+            self.weighted_as_no[task] = others[:1]
+            classes = [others[0] if others else None, task.positive]
+        table = np.ones(count, "float32")
+        for key, index in zip(weights, spelling.match(weights, classes), strict=True):
+            if index < 0:
+                refuse(task, f"has a `class_weight` for {key!r}", f"Its classes are {classes}.")
+            argument = f"class_weight[{task.name!r}][{key!r}]"
+            table[index] = checks.number(argument, weights[key], minimum=0)
+        return table
 
 
 def _is_list(value: Any, length: int | None = None) -> bool:
@@ -171,19 +206,3 @@ def _read_sample_weight(task: Task, sample_weight: Any, entries: tuple[int, ...]
             "Weights must be finite numbers, 0 or more.",
         )
     return weights
-
-
-def _class_table(task: Task, weights: Mapping[Any, float]) -> np.ndarray:
-    if not task.is_classification:
-        refuse(task, "has no classes to give a `class_weight`", "Use `sample_weight`.")
-    classes: list[Any] = list(task.classes or range(task.units if task.kind == "multiclass" else 2))
-    if task.positive is not None and (task.positive in weights or set(weights) - {0, 1}):
-        others = [label for label in weights if label != task.positive]
-        classes = [others[0] if others else None, task.positive]
-    table = np.ones(len(classes), "float32")
-    for label, weight in weights.items():
-        if label not in classes:
-            refuse(task, f"has a `class_weight` for {label!r}", f"Its classes are {classes}.")
-        argument = f"class_weight[{task.name!r}][{label!r}]"
-        table[classes.index(label)] = checks.number(argument, weight, minimum=0)
-    return table

@@ -5,6 +5,8 @@ from typing import Any
 
 import keras
 
+from mtl_keras import frames
+from mtl_keras.training.data.columns import read_weights
 from mtl_keras.training.data.inputs import by_input, count_rows
 from mtl_keras.training.data.label_values import as_array
 from mtl_keras.training.data.labels import ByTask, LabelReader
@@ -30,7 +32,7 @@ class Reader:
         padding_inputs: Sequence[Value] = (),
         checks: Sequence[Check] = (),
     ) -> None:
-        self.structure, self._labels, self._padding_inputs = structure, labels, padding_inputs
+        self.structure, self.labels, self._padding_inputs = structure, labels, padding_inputs
         self.checks = list(checks)
         self.error: Exception | None = None
 
@@ -38,6 +40,8 @@ class Reader:
         """Maps `x`, `(x, y)` or `(x, y, sample_weight)` to `(x, y)` or `(x, y, sample_weight)`."""
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
         try:
+            x = frames.to_pandas(x)
+            sample_weight = read_weights(sample_weight, x)
             x, y = self.structure.read_inputs(x, y)
         except ValueError as error:
             self.error = error
@@ -54,7 +58,7 @@ class Reader:
     ) -> tuple[ByTask, ...]:
         """The labels, and then the weights if there are any."""
         try:
-            labels, weights = self._labels.read(y, sample_weight, rows)
+            labels, weights = self.labels.read(y, sample_weight, rows)
             marks = dict(zip(self._padding_inputs, map(as_array, padding), strict=True))
             for check in self.checks:
                 check(labels, weights, marks)

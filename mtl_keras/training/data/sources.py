@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import keras
@@ -21,6 +21,7 @@ class Arrays:
     """Rows that are all at hand: arrays, or a table."""
 
     has_length = can_preview_all = True
+    has_workers = False
 
     def __init__(self, x: Any, y: Any, sample_weight: Any, reader: Reader) -> None:
         self.reader, self.rows = reader, reader.read((x, y, sample_weight))
@@ -72,13 +73,15 @@ def source_of(
     in_chunks = bool(reader.structure.table_readers) and is_chunked(x)
     if not (in_chunks or is_stream(x)):
         return Arrays(x, y, sample_weight, reader)
-    if y is not None or sample_weight is not None:
+    weights = sample_weight.values() if isinstance(sample_weight, Mapping) else [sample_weight]
+    names_columns = in_chunks and all(isinstance(own, str) for own in weights)
+    if y is not None or not (sample_weight is None or names_columns):
         raise ValueError(
             f"`x` is a {type(x).__name__}, so `y` and `sample_weight` must not be passed. "
             "Let it yield (x, y) or (x, y, sample_weight)."
         )
     if in_chunks:
-        return Chunks(x, reader, batch_size or 32, shuffle)
+        return Chunks(x, sample_weight, reader, batch_size or 32, shuffle)
     if is_tf_data(x):
         return TFData(x, reader)
     return next(kind for kind in streams.KINDS if kind.takes(x))(x, reader)
@@ -90,6 +93,4 @@ def is_stream(x: Any) -> bool:
 
 def refuse_stream(x: Any) -> None:
     if is_stream(x):
-        raise ValueError(
-            f"`x` must be arrays or a DataFrame, not a {type(x).__name__}. Pass a sample."
-        )
+        raise ValueError(f"`x` must be arrays or a table, not a {type(x).__name__}. Pass a sample.")

@@ -36,6 +36,10 @@ class Stream(abc.ABC):
     def can_preview_all(self) -> bool:
         return self.has_length
 
+    @property
+    def has_workers(self) -> bool:
+        return False
+
     def preview(self) -> Iterator[tuple[Any, ...]]:
         return map(self.reader.read, self._x)
 
@@ -67,6 +71,10 @@ class PyDataset(Stream):
     def has_length(self) -> bool:
         return self._x.num_batches is not None
 
+    @property
+    def has_workers(self) -> bool:
+        return self._x.use_multiprocessing
+
     def preview(self) -> Iterator[tuple[Any, ...]]:
         indexes = range(self._x.num_batches) if self.has_length else itertools.count()
         return (self.reader.read(self._x[index]) for index in indexes)
@@ -85,6 +93,10 @@ class TorchLoader(Stream):
     @property
     def has_length(self) -> bool:
         return isinstance(self._x.dataset, Sized)
+
+    @property
+    def has_workers(self) -> bool:
+        return self._x.num_workers > 0
 
 
 class Grain(Stream):

@@ -98,9 +98,3 @@ def require_labels(terms: Sequence[Term], labels: ByTask) -> None:
         if np.isnan(labels[task.name]).all():
             where = f" where {task.given!r} is 1" if task.given else ""
             refuse(task, f"has no label in any training row{where}", NO_LABEL)
-        if task.positive is not None and not (labels[task.name] == 1).any():
-            refuse(
-                task,
-                f"has positive={task.positive!r}, which is not among its training labels",
-                "Check its spelling, spaces and type.",
-            )

@@ -1,0 +1,103 @@
+"""Names a run by everything that its result depends on, so that `compare` can resume."""
+
+import functools
+import hashlib
+import json
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+import mtl_keras
+from mtl_keras import keras_internals
+from mtl_keras.training.model import MultiTaskModel
+
+_KNOWN_PACKAGES = ("keras", "mtl_keras")
+
+
+def run_key(model: MultiTaskModel, data: Any, settings: Any) -> str | None:
+    """A digest of an untrained model, its arrays, and the code and random state that train it.
+
+    It is None for a model with code of the user's own, such as a loss or a layer, since a config
+    shows neither what that code does nor what its closure holds.
+    """
+    assert model.compilation
+    layers = keras_internals.parts(model)
+    objects = [*layers, *model.variables, model.optimizer, model.compilation.arguments]
+    if not _is_all_known(objects) or any(_has_own_rule(weight) for weight in model.weights):
+        return None
+    optimizers = [model.optimizer, *model.compilation.updates.task_optimizers.values()]
+    variables = [*model.variables, *(v for optimizer in optimizers for v in optimizer.variables)]
+    description = [
+        [_code(), keras.version(), keras.backend.backend(), keras.config.floatx(), settings],
+        [[task.name for task in model.tasks], [symbol.name for symbol in model.inputs]],
+        _without_names([model.get_config(), model.get_compile_config()]),
+        [[variable.trainable, variable.regularizer is None] for variable in variables],
+        [[keras_internals.decays(o, weight) for weight in model.weights] for o in optimizers],
+        random.getstate(),
+    ]
+    digest = hashlib.sha256(json.dumps(description).encode())
+    arrays = [data, [v.numpy() for v in variables], np.random.get_state(legacy=False)["state"]]
+    for path, leaf in keras.tree.flatten_with_path(arrays):
+        array = np.ascontiguousarray(leaf)
+        digest.update(repr((path, array.dtype, array.shape)).encode())
+        digest.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
+    return digest.hexdigest()[:32]
+
+
+def _is_all_known(objects: Iterable[Any]) -> bool:
+    """Whether these, and all that their public attributes lead to, are data or our or Keras's."""
+    waiting, met = list(objects), {}
+    while waiting:
+        thing = waiting.pop()
+        if id(thing) in met or _is_data(thing):
+            continue
+        met[id(thing)] = thing
+        if isinstance(thing, Mapping | list | tuple | set | frozenset):
+            waiting += thing.values() if isinstance(thing, Mapping) else thing
+        elif (getattr(thing, "__module__", None) or "").split(".")[0] in _KNOWN_PACKAGES:
+            waiting += () if isinstance(thing, type) else _public_attributes(thing)
+        else:
+            return False
+    return True
+
+
+def _is_data(thing: Any) -> bool:
+    is_plain = isinstance(thing, str | int | float | slice | range | np.ndarray | np.generic)
+    return is_plain or thing is None or thing is Ellipsis or keras.ops.is_tensor(thing)
+
+
+def _public_attributes(thing: Any) -> Iterator[Any]:
+    return (value for name, value in getattr(thing, "__dict__", {}).items() if name[0] != "_")
+
+
+def _has_own_rule(weight: keras.Variable) -> bool:
+    return not _is_all_known([weight.regularizer, weight.constraint])
+
+
+def _without_names(config: Any) -> Any:
+    """Numbers the names in order, since Keras makes up other ones each time, such as "dense_7"."""
+    numbers: dict[str, int] = {}
+
+    def number(name: str) -> int:
+        return numbers.setdefault(name, len(numbers))
+
+    def visit(item: Any, key: Any = None) -> Any:
+        if isinstance(item, Mapping):
+            return [[k, visit(v, k)] for k, v in item.items() if k != "shared_object_id"]
+        if not isinstance(item, list | tuple):
+            return number(item) if key in ("name", "layers") and isinstance(item, str) else item
+        if [type(part) for part in item] == [str, int, int]:  # A tensor: layer, call and output.
+            return [number(item[0]), *item[1:]]
+        return [visit(part, key) for part in item]
+
+    return visit(config)
+
+
+@functools.cache
+def _code() -> str:
+    files = sorted(Path(mtl_keras.__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
