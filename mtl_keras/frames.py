@@ -85,7 +85,9 @@ def misread_header(frame: pd.DataFrame) -> str | None:
     if len(names) == 1 and (separators := re.findall(r"[;\t|]", names[0])):
         return f"The table has one column, {names[0]!r}. Read it with sep={separators[0]!r}."
     is_untitled = 2 * sum(name.startswith("Unnamed: ") for name in names) > len(names) > 2
-    if is_untitled or (len(names) == 1 and frame.index.nlevels > 2):
+    # Where the header is short, `read_csv` makes an index of the first columns.
+    is_short = len(names) <= 2 < frame.index.nlevels and not any(frame.index.names)
+    if is_untitled or is_short:
         return (
             f"The table's header, {names[:3]}, looks like a line above the real one. Read it "
             "with `skiprows=`."

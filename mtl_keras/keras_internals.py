@@ -103,12 +103,6 @@ def operations_behind(symbols: Sequence[Tensor]) -> list[Any]:
     return list(found.values())
 
 
-def decays(optimizer: keras.Optimizer, variable: keras.Variable) -> bool:
-    """`exclude_from_weight_decay` leaves no trace in an optimizer's config."""
-    inner: Any = getattr(optimizer, "inner_optimizer", optimizer)
-    return bool(inner.weight_decay and inner._use_weight_decay(variable))
-
-
 def has_mask(symbol: keras.KerasTensor) -> bool:
     return getattr(symbol, "_keras_mask", None) is not None
 
@@ -116,6 +110,14 @@ def has_mask(symbol: keras.KerasTensor) -> bool:
 def parts(operation: Any) -> list[Any]:
     """An operation, or a layer and all the layers within it."""
     return operation._flatten_layers() if isinstance(operation, keras.Layer) else [operation]
+
+
+def is_spared_decay(optimizer: keras.Optimizer, variable: keras.Variable) -> bool:
+    """`exclude_from_weight_decay` leaves no trace in an optimizer's config."""
+    inner: Any = getattr(optimizer, "inner_optimizer", optimizer)
+    names = getattr(inner, "_exclude_from_weight_decay_pattern", None)
+    is_listed = inner._var_key(variable) in getattr(inner, "_exclude_from_weight_decay", ())
+    return is_listed or bool(names and names.search(variable.name))
 
 
 # Changing how a layer or optimizer behaves, for our own calls only.
@@ -268,3 +270,8 @@ class Model(keras.Model):
         outputs = super()._run_through_graph(inputs, *args, **{**kwargs, "call_fn": record})
         keras.tree.flatten(outputs)[0].mtl_keras_clone = Clone(self, names, symbols)
         return outputs
+
+
+def serve_last_endpoint_by_default(archive: Any) -> None:
+    """An `ExportArchive` makes its first endpoint the default signature, and has no option."""
+    archive._endpoint_names.reverse()

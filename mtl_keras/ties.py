@@ -31,9 +31,14 @@ class Tie:
     """
 
     def __init__(self, layers: Sequence[Any], penalty: str = "l2", strength: float = 1e-3) -> None:
-        self.layers = [getattr(layer, "name", layer) for layer in layers]
+        self._layers = list(layers)
         self.penalty = checks.one_of("penalty", penalty, PENALTIES)
         self.strength = checks.number("strength", strength, minimum=0)
+
+    @property
+    def layers(self) -> list[str]:
+        """Their names, which a model may change where they clash."""
+        return [getattr(layer, "name", layer) for layer in self._layers]
 
     def kernels(self, model: keras.Model) -> list[list[keras.Variable]]:
         """Groups of corresponding kernels."""

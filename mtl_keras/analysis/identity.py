@@ -2,9 +2,10 @@
 
 import functools
 import hashlib
+import inspect
 import json
 import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,6 @@ import mtl_keras
 from mtl_keras import keras_internals
 from mtl_keras.training.model import MultiTaskModel
 
-_KNOWN_PACKAGES = ("keras", "mtl_keras")
-
 
 def run_key(model: MultiTaskModel, data: Any, settings: Any) -> str | None:
     """A digest of an untrained model, its arrays, and the code and random state that train it.
@@ -25,18 +24,20 @@ def run_key(model: MultiTaskModel, data: Any, settings: Any) -> str | None:
     shows neither what that code does nor what its closure holds.
     """
     assert model.compilation
-    layers = keras_internals.parts(model)
-    objects = [*layers, *model.variables, model.optimizer, model.compilation.arguments]
-    if not _is_all_known(objects) or any(_has_own_rule(weight) for weight in model.weights):
+    if not _is_all_known([model]):
+        return None
+    try:
+        config = _without_names([model.get_config(), model.get_compile_config()])
+    except (NotImplementedError, TypeError):
         return None
     optimizers = [model.optimizer, *model.compilation.updates.task_optimizers.values()]
     variables = [*model.variables, *(v for optimizer in optimizers for v in optimizer.variables)]
     description = [
         [_code(), keras.version(), keras.backend.backend(), keras.config.floatx(), settings],
-        [[task.name for task in model.tasks], [symbol.name for symbol in model.inputs]],
-        _without_names([model.get_config(), model.get_compile_config()]),
-        [[variable.trainable, variable.regularizer is None] for variable in variables],
-        [[keras_internals.decays(o, weight) for weight in model.weights] for o in optimizers],
+        [[task.name for task in model.tasks], [symbol.name for symbol in model.inputs], config],
+        # These can be set after a layer is built, and are then in no config.
+        [[v.trainable, _rule(v.regularizer), _rule(v.constraint)] for v in variables],
+        [[keras_internals.is_spared_decay(o, w) for w in model.weights] for o in optimizers],
         random.getstate(),
     ]
     digest = hashlib.sha256(json.dumps(description).encode())
@@ -58,24 +59,41 @@ def _is_all_known(objects: Iterable[Any]) -> bool:
         met[id(thing)] = thing
         if isinstance(thing, Mapping | list | tuple | set | frozenset):
             waiting += thing.values() if isinstance(thing, Mapping) else thing
-        elif (getattr(thing, "__module__", None) or "").split(".")[0] in _KNOWN_PACKAGES:
-            waiting += () if isinstance(thing, type) else _public_attributes(thing)
+        elif _is_known(getattr(inspect.getmodule(thing), "__name__", "")):
+            waiting += _contents(thing)
         else:
             return False
     return True
 
 
+def _is_known(module: str) -> bool:
+    return module.split(".")[0] in ("keras", "mtl_keras")
+
+
 def _is_data(thing: Any) -> bool:
     is_plain = isinstance(thing, str | int | float | slice | range | np.ndarray | np.generic)
-    return is_plain or thing is None or thing is Ellipsis or keras.ops.is_tensor(thing)
+    is_tensor = keras.ops.is_tensor(thing) and not isinstance(thing, keras.Variable)
+    return is_plain or is_tensor or thing is None or thing is Ellipsis
 
 
-def _public_attributes(thing: Any) -> Iterator[Any]:
-    return (value for name, value in getattr(thing, "__dict__", {}).items() if name[0] != "_")
+def _contents(thing: Any) -> list[Any]:
+    if isinstance(thing, keras.Variable):
+        return [thing.regularizer, thing.constraint]
+    if inspect.isclass(thing) or inspect.ismodule(thing):
+        return []
+    found = list(_public_attributes(thing).values())
+    if isinstance(thing, keras.Layer):
+        found += [*keras_internals.parts(thing), *thing.weights]
+        found += [getattr(thing, name, None) for name in inspect.signature(type(thing)).parameters]
+    return found
 
 
-def _has_own_rule(weight: keras.Variable) -> bool:
-    return not _is_all_known([weight.regularizer, weight.constraint])
+def _public_attributes(thing: Any) -> dict[str, Any]:
+    return {k: v for k, v in getattr(thing, "__dict__", {}).items() if not k.startswith("_")}
+
+
+def _rule(regularizer: Any) -> str:
+    return f"{type(regularizer).__name__}{_public_attributes(regularizer)}"
 
 
 def _without_names(config: Any) -> Any:
@@ -87,6 +105,10 @@ def _without_names(config: Any) -> Any:
 
     def visit(item: Any, key: Any = None) -> Any:
         if isinstance(item, Mapping):
+            if item.get("class_name") == "__lambda__" or not _is_known(
+                item.get("module") or "keras"
+            ):
+                raise TypeError("A layer keeps a function of the user's own.")
             return [[k, visit(v, k)] for k, v in item.items() if k != "shared_object_id"]
         if not isinstance(item, list | tuple):
             return number(item) if key in ("name", "layers") and isinstance(item, str) else item

@@ -43,7 +43,9 @@ def as_seconds(column: pd.Series) -> np.ndarray:
     if column.dtype.kind in "biuf" and column.notna().any():
         fix = "Convert it with pd.to_datetime, and its `unit=` and `origin=`."
         refuse(column.dropna(), "dates or times", fix)
-    parsed = _to_datetime(column)
+    parsed = _to_datetime(
+        column.dt.start_time if isinstance(column.dtype, pd.PeriodDtype) else column
+    )
     if (failed := parsed.isna().to_numpy() & column.notna().to_numpy()).any():
         texts = pd.Series([spelling.token(value) for value in column[failed]], dtype=object)
         again = _to_datetime(texts)
@@ -88,15 +90,20 @@ def as_vectors(column: pd.Series, width: int) -> np.ndarray:
     return vectors
 
 
-def as_tokens(column: pd.Series, is_lenient: bool = True) -> tuple[np.ndarray, list[str]]:
-    """Each row's position in a list of tokens. A null is the empty token, which comes last."""
+def factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
+    """Each row's position among the different values, or -1 for a null; and those values."""
     try:
-        codes, values = pd.factorize(column)
+        return pd.factorize(column)
     except TypeError:
         cells = column[[not pd.api.types.is_hashable(value) for value in column]]
         fix = "Give every row a list, or none of them; spread a dict with pd.json_normalize."
         refuse(cells, "single values", fix)
-    values = np.asarray(values)
+
+
+def as_tokens(column: pd.Series, is_lenient: bool = True) -> tuple[np.ndarray, list[str]]:
+    """Each row's position in a list of tokens. A null is the empty token, which comes last."""
+    codes, distinct = factorize(column)
+    values = np.asarray(distinct)
     if values.dtype.kind == "f" and values.size:
         limit = 2.0 ** (np.finfo(values.dtype).nmant + 1)
         if (is_inexact := np.append(np.abs(values) > limit, False)).any():

@@ -72,8 +72,6 @@ def table_input(
         (2, 1)
     """
     frame = frames.as_frame(frame)
-    if problem := frames.misread_header(frame):
-        raise ValueError(problem)
     names = [plain_name(column) for column in frame.columns]
     arguments = {"categorical": categorical, "numeric": numeric, "datetime": datetime, "text": text}
     chosen = _chosen(names, {**arguments, "exclude": exclude})
@@ -151,6 +149,8 @@ def _labels(frame: pd.DataFrame, tasks: Sequence[str], chosen: Mapping[Any, str]
                 f"`{chosen[name]}` names {name!r}, which is a task's label, and a label must never "
                 "be a feature. Remove it from the list."
             )
+    if not labels and (problem := frames.misread_header(frame)):
+        raise ValueError(problem)
     absent = [task for task in tasks if task not in frame.columns]
     others = [name for name in frame.columns if name not in chosen and name not in labels]
     if absent and (renames := frames.lookalikes(absent, others)):

@@ -63,7 +63,7 @@ def infer_kind(column: pd.Series) -> str:
     if holds_lists(column):
         return "list" if is_id else _kind_of_lists(column)
     inferred = pd.api.types.infer_dtype(column.dropna())
-    if inferred in ("datetime64", "datetime", "date"):
+    if inferred in ("datetime64", "datetime", "date", "period"):
         return "datetime"
     if is_id:
         return "category"
@@ -91,14 +91,11 @@ def _kind_of_lists(column: pd.Series) -> str:
 
 def _kind_of_text(column: pd.Series) -> str:
     """Judges by a sample of the different values, each with its number of rows."""
-    try:
-        counts = column.value_counts(sort=False)
-    except TypeError:
-        return "category"  # Reading it names the cell that is no single value.
-    is_many = len(counts) > FEW_VALUES
-    sample = counts.iloc[:: len(counts) // _SAMPLE + 1]
+    codes, values = cells.factorize(column)
+    counts = np.bincount(codes + 1, minlength=1)[1:]
+    is_many, step = len(counts) > FEW_VALUES, len(counts) // _SAMPLE + 1
     rows: Counter[str] = Counter()
-    for value, count in zip(sample.index.tolist(), sample.tolist(), strict=True):
+    for value, count in zip(values[::step].tolist(), counts[::step].tolist(), strict=True):
         text = value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)
         rows[text.strip()] += count
     del rows[""]

@@ -16,8 +16,8 @@ from mtl_keras.saving import register
 from mtl_keras.tables.encoding import PADDING, Encoder, plain_name
 from mtl_keras.types import Tensor
 
-# In fewer rows, or where rare values are usual, unknown ones are no sign of a mistake.
-_ROWS_TO_JUDGE, _MOSTLY_UNKNOWN, _USUALLY_KNOWN = 10, 0.9, 0.5
+# A few unknown values are no sign of a mistake, nor are many where rare values are usual.
+_FEWEST_UNKNOWN, _MOSTLY_UNKNOWN, _USUALLY_KNOWN = 10, 0.9, 0.5
 
 
 @register
@@ -75,8 +75,7 @@ class TableEncoding(Layer):
     def read_table(self, frame: pd.DataFrame) -> dict[str, np.ndarray]:
         """What `fit` and `predict` call to turn a table into the model's inputs."""
         encoded = self.encoder.encode(frame)
-        if len(frame) >= _ROWS_TO_JUDGE:
-            self._warn_of_unknown(encoded)
+        self._warn_of_unknown({k: v[:: len(frame) // 1000 + 1] for k, v in encoded.items()})
         return {self.input_name(group): values for group, values in encoded.items()}
 
     def list_columns(self) -> list[dict[str, Any]]:
@@ -121,15 +120,15 @@ class TableEncoding(Layer):
             outputs[0] = keras.KerasTensor((None, self._sources.size + self._flagged.size))
         return outputs
 
-    def _warn_of_unknown(self, encoded: dict[str, np.ndarray]) -> None:
+    def _warn_of_unknown(self, sample: dict[str, np.ndarray]) -> None:
         encoder, strange = self.encoder, []
         for group, columns in (("categories", encoder.categories), ("lists", encoder.lists)):
             for index, column in enumerate(columns):
                 if "tokens" in column and not column.get("is_number"):
-                    ids = encoded[group][:, index]
-                    count = np.count_nonzero(ids != PADDING) if group == "lists" else len(ids)
+                    ids = sample[group][:, index]
+                    ids = ids[ids != PADDING] if group == "lists" else ids
                     unknown = np.count_nonzero(ids == encoder.first_id[column["name"]])
-                    if unknown >= max(_MOSTLY_UNKNOWN * count, _ROWS_TO_JUDGE):
+                    if unknown >= max(_MOSTLY_UNKNOWN * len(ids), _FEWEST_UNKNOWN):
                         strange.append(column)
         rare = {row["name"]: row.get("rare", 0) for row in self.list_columns()} if strange else {}
         for column in (column for column in strange if rare[column["name"]] < _USUALLY_KNOWN):

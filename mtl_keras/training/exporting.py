@@ -10,6 +10,7 @@ from typing import Any
 
 import keras
 
+from mtl_keras import keras_internals
 from mtl_keras.naming import layer_name, with_checksum
 from mtl_keras.training.trainer import Trainer
 from mtl_keras.types import Tensor
@@ -92,7 +93,12 @@ def _export_raw_columns(
     names = _argument_names(list(specs))
     signature = {key: tf.TensorSpec(own.shape, own.dtype, names[key]) for key, own in specs.items()}
 
-    @tf.autograph.experimental.do_not_convert
+    archive = keras.export.ExportArchive()
+    encoded = [keras.tree.map_structure(spec, model.input)]
+    network = archive.track_and_add_endpoint("encoded", model, encoded, **options)
+
+    # Given a plain function, the archive would convert it from JAX, which has no strings.
+    @tf.function(input_signature=[signature], autograph=False)
     def serve(columns: Mapping[str, Tensor]) -> Any:
         inputs = {symbol.name: columns[symbol.name] for symbol in further}
         for table in tables:
@@ -102,14 +108,11 @@ def _export_raw_columns(
             inputs |= {s.name: table.as_input(s, columns[s.name]) for s in shared}
         return network(keras.tree.map_structure(lambda symbol: inputs[symbol.name], model.input))
 
-    archive = keras.export.ExportArchive()
     for table in tables:
         for resource in table.resources:
             archive.track(resource)
-    # The first endpoint becomes the default signature. It is traced only when it is written.
-    archive.add_endpoint("serve", serve, [signature])
-    encoded = [keras.tree.map_structure(spec, model.input)]
-    network = archive.track_and_add_endpoint("encoded", model, encoded, **options)
+    archive.add_endpoint("serve", serve)
+    keras_internals.serve_last_endpoint_by_default(archive)
     archive.write_out(str(filepath), verbose=verbose is not False)
 
 

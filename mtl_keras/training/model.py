@@ -70,7 +70,7 @@ class MultiTaskModel(Saving):
         keeps_form = tasks is None and not isinstance(outputs, Mapping)
         named, tasks = name_outputs(outputs, tasks, other_tasks)
         if not keeps_form:
-            settle_clashes(list(named.values()), tasks, ties)
+            settle_clashes(list(named.values()), tasks)
         super().__init__(inputs, outputs if keeps_form else named, *args, **kwargs)
         if isinstance(representation, keras.KerasTensor):
             representation = [representation]

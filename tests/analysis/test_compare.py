@@ -1,6 +1,7 @@
 """Comparing candidates with single-task baselines."""
 
 import keras
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -39,6 +40,14 @@ def test_a_gain_within_the_noise_is_no_clear_difference(noise):
         "",
         "no clear difference",
     ]
+
+
+def test_one_seed_gives_no_verdict():
+    one_each = {BASELINE: runs(0.8, 2.0)[1:2], "joint": runs(0.9, 3.0)[1:2]}
+    found = Comparison(SCORED, one_each, {}, None)
+    assert found.table.loc["joint", ["negative_transfer", "verdict"]].tolist() == ["", "no verdict"]
+    assert pd.isna(found.table.loc["joint", "mean_gain_margin"])
+    assert found.summary[0].endswith("is -18.75%: no verdict.")
 
 
 def test_the_winner_is_chosen_on_validation():
@@ -113,11 +122,28 @@ def test_arrays_and_a_conditional_task():
     assert found.table["parameters"].tolist() == [2 * (56 + 9), 56 + 2 * 9]
 
 
+def test_each_input_gets_its_own_array_in_whatever_order_a_candidate_uses_them():
+    u, v = np.random.default_rng(0).normal(size=(2, 200, 1)).astype("float32")
+    tasks = [Task.regression("x", standardize=False)]
+
+    def second_only(x, tasks):
+        joined = keras.layers.Concatenate()([x[1], x[0]])
+        model = mtl.models.shared_bottom(joined, tasks, bottom_units=(), tower_units=())
+        model.get_layer("x").kernel.assign([[1.0], [0.0]])
+        model.compile(keras.optimizers.SGD(0.0), **QUICK)
+        return model
+
+    found = mtl.compare({"a": second_only}, tasks, [u, v], {"x": v}, 1, 1, verbose=False)
+    close(found.table["x_rmse"].tolist(), [0, 0])
+    close(found.best.predict_on_batch([u, v])["x"], v)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"candidates": [make]}, "`candidates` must map"),
         ({"seeds": 0}, "`seeds`"),
+        ({"tasks": [Task.binary("mean")]}, "task 'mean' would be overwritten.*Rename"),
         ({"groups": "user"}, "`groups`.*user_id"),
         ({"test_data": make_frame(9)}, "both `validation_data` and `test_data`"),
         ({"x": make_frame(99).drop(columns="clicked")}, r"no labels for \['clicked'\]"),

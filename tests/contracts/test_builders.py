@@ -44,6 +44,18 @@ def test_outputs_are_keyed_by_task(variant, count):
     assert len({id(model.get_layer(task.name).kernel) for task in model.tasks}) == count
 
 
+@every_variant
+def test_a_task_may_have_the_name_of_any_layer(variant):
+    layers = [layer.name for layer in build(variant, rows=1)[0].layers]
+    names = dict.fromkeys(["zeta", "shared", *layers[:2], layers[-3], "zeta_tower"])
+    tasks = [mtl.Task.binary(name) for name in names]
+    builder, x = getattr(mtl.models, variant.split(":")[0]), keras.Input((6,), name="features")
+    inputs = [x, keras.Input((6,), name="other")] if variant == "siamese" else x
+    model = builder(inputs, tasks, **OPTIONS[variant])
+    assert list(model.output)[: len(names)] == list(names)
+    assert model.inputs[0].name == "features"
+
+
 # L2,1 zeroes a feature for all tasks at once.
 @pytest.mark.parametrize("variant", [variant for variant in OPTIONS if variant != "linear:l21"])
 def test_each_loss_reaches_only_the_weights_that_it_should(variant):

@@ -18,7 +18,7 @@ from keras import layers, ops
 import mtl_keras as mtl
 from mtl_keras.training.saving import FORMAT_VERSION
 from tests.helpers import BALANCERS, array, data_for, mixed_tasks, small_model
-from tests.tables.frames import TASKS, make_frame
+from tests.tables.frames import TASKS, make_frame, with_text_and_vectors
 
 ROUTERS = {
     "wpl": {},
@@ -27,7 +27,7 @@ ROUTERS = {
     "q_learning": {"agents": "single"},
 }
 # Each backend draws its own random numbers, and has its own way with an id that a batch repeats.
-BY_BACKEND = ("RLW", "PCGrad", "GradVac", "GradDrop", "dropout", "columns", "router")
+BY_BACKEND = ("RLW", "PCGrad", "GradVac", "GradDrop", "dropout", "columns", "words", "router")
 VECTORS = [mtl.Task.regression("zeta", 2, standardize=True), mtl.Task.regression("alpha", 2)]
 
 
@@ -49,6 +49,12 @@ def every_column(rows, seed):
 def data(name, seed):
     if name == "columns":
         return (every_column(200, seed),)
+    if name == "words_and_vectors":
+        return (
+            with_text_and_vectors(make_frame(48, seed))[
+                ["clicked", "watch time", "title", "vector", "城市"]
+            ],
+        )
     return data_for(VECTORS if name in ("losses", "bare_outputs") else mixed_tasks(), 32, seed)
 
 
@@ -75,8 +81,8 @@ def recipes():
             model.get_layer(task.name).enable_lora(1)
         return model
 
-    def columns():
-        features = mtl.table_input(data("columns", 0)[0], TASKS, embedding_units=2)
+    def columns(name):
+        features = mtl.table_input(data(name, 0)[0], TASKS, embedding_units=2, max_tokens=64)
         return mtl.models.shared_bottom(features, TASKS, bottom_units=4, tower_units=())
 
     for cls in BALANCERS:
@@ -106,7 +112,8 @@ def recipes():
     yield "bare_outputs", bare_outputs, {"metrics": ["mae", keras.metrics.R2Score()]}
     yield "without_tasks", without_tasks, {"loss": [task.loss for task in tasks]}
     yield "lora", lora, {}
-    yield "columns", columns, {}
+    for name in ("columns", "words_and_vectors"):
+        yield name, lambda name=name: columns(name), {}
 
 
 def numbers(values):

@@ -34,3 +34,26 @@ def make_frame(rows=1000, seed=0):
 
 def table_model(frame):
     return mtl.models.shared_bottom(mtl.table_input(frame, TASKS), TASKS, bottom_units=32)
+
+
+def bare_model(frame, **options):
+    """The table's features, straight into the heads."""
+    features = mtl.table_input(frame, TASKS, **options)
+    return mtl.models.shared_bottom(features, TASKS, bottom_units=(), tower_units=())
+
+
+def same_arrays(found, expected):
+    assert found.keys() == expected.keys()
+    for name, values in expected.items():
+        np.testing.assert_array_equal(found[name], values, err_msg=str(name))
+
+
+def with_text_and_vectors(frame):
+    """A title and a vector, each of which tells one label."""
+    rng, rows = np.random.default_rng(len(frame)), len(frame)
+    filler = rng.choice([f"word{i}" for i in range(60)], (rows, 3))
+    hints = np.where(frame["clicked"] == "yes", "Superb", "很差")
+    vectors = rng.normal(5, 100, (rows, 12))
+    vectors[:, 3] = frame["watch time"] / 1e4
+    titles = [f"{a} {b}, {hint}! {c}" for (a, b, c), hint in zip(filler, hints, strict=True)]
+    return frame.assign(title=titles, vector=list(vectors))

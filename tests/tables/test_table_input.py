@@ -106,6 +106,18 @@ def test_labels_are_never_features():
         mtl.table_input(frame, TASKS, categorical=["clicked"])
 
 
+def test_tasks_may_have_the_names_of_the_tables_layers(tmp_path):
+    tasks = [mtl.Task.regression(name) for name in ("table", "table_numbers", "bottom", "mean")]
+    frame = pd.DataFrame({"a": [1.0, 2.0], **{task.name: [3.0, 5.0] for task in tasks}})
+    model = mtl.models.shared_bottom(mtl.table_input(frame, tasks), tasks, bottom_units=2)
+    model.compile(**QUICK)
+    assert "table_rmse" in model.fit(frame, verbose=0).history
+    model.save(tmp_path / "model.keras")
+    loaded = mtl.load_model(tmp_path / "model.keras")
+    close(predict(loaded, frame), predict(model, frame), 0)
+    assert loaded.get_layer("table").description == model.get_layer("table").description
+
+
 def test_large_vocabularies_are_capped_and_skewed_numbers_stay_bounded():
     frame = pd.DataFrame(
         {

@@ -8,7 +8,7 @@ import pytest
 
 import mtl_keras as mtl
 from mtl_keras import Task
-from tests.helpers import BACKEND, array, close, data_for, in_new_process
+from tests.helpers import BACKEND, array, close, data_for, in_new_process, only_tensorflow
 from tests.tables.frames import make_frame, table_model
 
 pytestmark = pytest.mark.skipif(BACKEND == "torch", reason="Keras exports from TensorFlow and JAX")
@@ -86,3 +86,26 @@ def test_a_table_model(format, tmp_path):
     found = served(model, format, x, tmp_path)
     for name, values in model.predict(frame, verbose=0).items():
         close(found[name], values)
+
+
+@only_tensorflow
+def test_a_routed_model_runs_in_onnx_and_a_failed_export_raises(tmp_path):
+    import onnxruntime
+    import tensorflow as tf
+
+    class Reinterpret(keras.Layer):
+        def call(self, x):
+            return tf.cast(tf.bitcast(x, tf.int32), tf.float32)
+
+    tasks, path = [Task.binary("zeta"), Task.binary("alpha")], tmp_path / "model.onnx"
+    inputs, x = keras.Input((6,), name="features"), data_for(tasks, 20)[0]
+    model = mtl.models.routing(inputs, tasks, block_units=(4,))
+    model.get_layer("routed_blocks").router.policies[0].table.assign([[0, 1, 0], [1, 0, 0]])
+    model.export(path, "onnx", verbose=False)
+    unconvertible = mtl.models.linear(Reinterpret()(inputs), tasks)
+    with pytest.raises(ValueError, match=r"(?s)no valid form in ONNX.*Bitcast"):
+        unconvertible.export(path, "onnx", verbose=False)
+    assert list(tmp_path.iterdir()) == [path]
+    found = onnxruntime.InferenceSession(path).run(["zeta", "alpha"], {"features": x})
+    for values, task in zip(found, tasks, strict=True):
+        close(values, array(model(x)[task.name]))
