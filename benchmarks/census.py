@@ -1,10 +1,8 @@
 """Test AUC on Census-Income: MMoE under five balancers, and from the raw table."""
 
 import time
-import tracemalloc
 
 import keras
-import pandas as pd
 from common import fit, over_seeds, run
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
@@ -80,21 +78,5 @@ def boosting(folder):
         over_seeds(f"group {group}", experiment, seeds=[0])
 
 
-def encoding(folder):
-    """Rows a second, and the peak memory that encoding adds, at 1 and 10 times the rows."""
-    data = mtl.datasets.census_income(path=folder / "census_income", as_frame=True)
-    model = mtl.models.mmoe(mtl.table_input(data.train.x, data.tasks), data.tasks)
-    for copies in (1, 10):
-        frame = pd.concat([data.train.x] * copies, ignore_index=True)
-        start = time.perf_counter()
-        model.encode(frame)
-        seconds = time.perf_counter() - start
-        tracemalloc.start()
-        model.encode(frame)
-        peak = tracemalloc.get_traced_memory()[1] / 2**20
-        tracemalloc.stop()
-        print(f"|{len(frame):,} rows|{len(frame) / seconds:,.0f} rows/s|{peak:.0f} MB|")
-
-
 if __name__ == "__main__":
-    run(__doc__, balancers, table, tuned, boosting, encoding)
+    run(__doc__, balancers, table, tuned, boosting)

@@ -62,13 +62,15 @@ class Runner:
     ) -> None:
         self.tasks, self.splits, self._options = list(tasks), splits, fit_options
         self._table_options, self._folder = table_options, folder
+        self._steps_taken: set[str] = set()
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
 
     def inputs(self) -> Any:
         x = self.splits.train.x
         if isinstance(x, pd.DataFrame):
-            return table_input(x, self.tasks, **self._table_options)
+            with self._warning_once("inputs"):
+                return table_input(x, self.tasks, **self._table_options)
 
         def input_for(name: str, array: np.ndarray) -> Any:
             dtype = "int32" if np.asarray(array[:1]).dtype.kind in "iu" else "float32"
@@ -81,10 +83,7 @@ class Runner:
     ) -> tuple[Run, Callable[[], MultiTaskModel]]:
         """Returns the scores, and a function that gives the trained model."""
         keras.utils.set_random_seed(seed)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)  # `compare` has shown them once.
-            inputs = self.inputs()
-        model = make(inputs, list(self.tasks))
+        model = make(self.inputs(), list(self.tasks))
         names = [task.name for task in self.tasks]
         if not (
             isinstance(model, MultiTaskModel)
@@ -116,7 +115,14 @@ class Runner:
 
     def _splits_for(self, model: MultiTaskModel) -> list[Split]:
         splits = self.splits
-        return [_fed(model, split) for split in (splits.train, splits.validation, splits.test)]
+        with self._warning_once("splits"):
+            return [_fed(model, split) for split in (splits.train, splits.validation, splits.test)]
+
+    def _warning_once(self, step: str) -> warnings.catch_warnings:
+        """Every run reads the same table, and would repeat what is wrong with it."""
+        is_repeat = step in self._steps_taken
+        self._steps_taken.add(step)
+        return warnings.catch_warnings(action="ignore" if is_repeat else None, category=UserWarning)
 
     def _train(self, model: MultiTaskModel) -> Run:
         options, start = self._options, time.perf_counter()

@@ -50,6 +50,8 @@ def esmm(
     joint = tasks[0].name
     for task in tasks[1:]:
         factors, joint = [outputs[joint], outputs[task.name]], f"{joint}_and_{task.name}"
+        if joint in outputs:
+            raise ValueError(f"esmm has an output named {joint!r} of its own. Rename that task.")
         outputs[joint] = keras.layers.Multiply(name=layer_name(joint), dtype="float32")(factors)
     return assemble(x, outputs, chained, "esmm", representation=shared)
 

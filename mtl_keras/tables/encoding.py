@@ -12,7 +12,8 @@ has the column's "name" and "kind".
   from `mtl_keras.tables.words`, modulo "buckets".
 """
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ Column = dict[str, Any]
 PADDING = 0
 LARGEST_EXACT = 2**24
 """Beyond it, float32 skips whole numbers."""
+_BLOCK = 16
 
 
 class Encoder:
@@ -73,14 +75,13 @@ class Encoder:
         }
         encoded = {}
         if numbers:
-            encoded["numbers"] = _by_row(np.concatenate(list(numbers.values())))
+            rows = (part for parts in numbers.values() for part in parts)
+            encoded["numbers"] = _side_by_side(
+                rows, len(frame), self.shapes["numbers"][0], "float32"
+            )
         if self.categories:
-            ids = np.empty((len(self.categories), len(frame)), "int32")
-            for own, column in zip(ids, self.categories, strict=True):
-                name = column["name"]
-                values = _exact(numbers[name][0]) if column.get("is_number") else cells[name]
-                own[:] = self._ids(column, *as_tokens(values, "is_lenient" in column))
-            encoded["categories"] = _by_row(ids)
+            ids = (self._category(c, cells[c["name"]], numbers) for c in self.categories)
+            encoded["categories"] = _side_by_side(ids, len(frame), len(self.categories), "int32")
         if self.lists:
             lists = [
                 (self._words if c["kind"] == "text" else self._items)(c, cells[c["name"]])
@@ -88,6 +89,12 @@ class Encoder:
             ]
             encoded["lists"] = np.stack(lists, axis=1)
         return encoded
+
+    def _category(
+        self, column: Column, cells: pd.Series, numbers: Mapping[Any, np.ndarray]
+    ) -> np.ndarray:
+        cells = _exact(numbers[column["name"]][0]) if column.get("is_number") else cells
+        return self._ids(column, *as_tokens(cells, "is_lenient" in column))
 
     def _ids(self, column: Column, codes: np.ndarray, tokens: list[str]) -> np.ndarray:
         found = self.vocabularies[column["name"]].find(tokens)
@@ -154,5 +161,9 @@ def _exact(numbers: np.ndarray) -> pd.Series:
     return pd.Series(np.where(np.abs(numbers) > LARGEST_EXACT, 0.5, numbers.astype("float64")))
 
 
-def _by_row(by_column: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(by_column.T)
+def _side_by_side(columns: Iterator[np.ndarray], rows: int, count: int, dtype: str) -> np.ndarray:
+    """`np.stack` on the last axis, in blocks that suit the processor's cache."""
+    stacked = np.empty((rows, count), dtype)
+    for start in range(0, count, _BLOCK):
+        stacked[:, start : start + _BLOCK] = np.array(list(itertools.islice(columns, _BLOCK))).T
+    return stacked

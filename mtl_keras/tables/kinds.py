@@ -43,6 +43,7 @@ _DATE = re.compile(
     r"|[0-3]?\d(?P<b>[-/])[0-3]?\d(?P=b)(\d\d|\d{4})|[0-3]?\d\.[01]?\d\.\d{4}|\d\d\.\d\d\.\d\d"
     rf"|\d\d?(st|nd|rd|th|\.)?[-/ ]?{_MONTH}[-/, ]*(\d\d|\d{{4}})"
     rf"|{_MONTH}[- ]\d\d?(st|nd|rd|th)?[-, ]+(\d\d|\d{{4}}|[\d:]{{8}} (\w+ )?\d{{4}})"
+    r"|\d\d?\.? (de )?[^\W\d]{3,10}\.? (de )?(19|20)\d\d"
     r"|\d{4} ?[年년] ?\d\d? ?[月월] ?\d\d? ?[日일]"
     r")(Z|[-+][\d:]{4,5}|([T :]|, | at )\d\d?(:\d\d.{0,24})?)?",
     re.IGNORECASE,
@@ -125,7 +126,7 @@ def _kind_of_text(column: pd.Series) -> str:
 def _are_numbers(rows: Counter[str]) -> bool:
     """Whether these values are amounts, even if some are spelled badly or are not numbers."""
     plain = {text for text in rows if _PLAIN.fullmatch(text) or text.lower() in ("true", "false")}
-    if any(re.fullmatch(r"0\d+", text) for text in plain):
+    if any(re.fullmatch(r"0\d+", text) for text in plain) and all(map(str.isdigit, plain)):
         return False  # Postal and other codes keep their leading zeros; amounts have none.
     amounts = plain | {text for text in rows if _DRESSED.fullmatch(text)}
     if len(rows) > FEW_ROWS:
