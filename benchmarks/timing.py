@@ -31,7 +31,10 @@ def problem(count, rows, width=77):
 
 def frame_of(rows):
     tasks, x, y = problem(2, rows)
-    columns = {"city": np.int32(20 * x[:, 8]).astype(str), **{k: v[:, 0] for k, v in y.items()}}
+    columns = {
+        "city": np.char.add("c", np.int32(20 * x[:, 8]).astype(str)),
+        **{k: v[:, 0] for k, v in y.items()},
+    }
     return tasks, pd.DataFrame(x[:, :8]).add_prefix("number_").assign(**columns)
 
 

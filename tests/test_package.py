@@ -3,9 +3,11 @@
 import ast
 import doctest
 import importlib
+import os
 import pkgutil
 import re
 
+import jupyter_client
 import keras
 import nbclient
 import nbformat
@@ -121,13 +123,28 @@ def test_the_reference_names_everything_public():
     ] == []
 
 
+@pytest.fixture(scope="module")
+def kernel():
+    """One for all notebooks, since importing TensorFlow takes as long as running one."""
+    manager = jupyter_client.KernelManager(
+        client_class="jupyter_client.asynchronous.AsyncKernelClient"
+    )
+    manager.start_kernel(env={**os.environ, "PYTHONPATH": str(ROOT)})
+    yield manager
+    manager.shutdown_kernel(now=True)
+
+
 @pytest.mark.parametrize(
     "file", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda file: file.stem
 )
-def test_notebooks_run_at_a_small_size(file, tmp_path, monkeypatch):
+def test_notebooks_run_at_a_small_size(file, tmp_path, kernel):
     notebook = nbformat.read(file, as_version=4)
     assert any(cell.get("outputs") for cell in notebook.cells)
     for cell in notebook.cells:
         cell.source = re.sub(r"^(EPOCHS|SEEDS) = \d+", r"\1 = 1", cell.source, flags=re.MULTILINE)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(f"%reset -f\n%cd {tmp_path}"))
+    client = nbclient.NotebookClient(notebook, km=kernel)
+    try:
+        client.execute()
+    finally:
+        client.kc.stop_channels()

@@ -31,11 +31,12 @@ def as_numbers(column: pd.Series) -> np.ndarray:
         return column.to_numpy("float64", na_value=np.nan)
     if pd.api.types.infer_dtype(column).startswith("timedelta"):
         return pd.to_timedelta(column).dt.total_seconds().to_numpy("float64", na_value=np.nan)
-    numbers, is_unreadable = spelling.read_numbers(column.to_numpy(object))
+    codes, distinct = factorize(column)
+    numbers, is_unreadable = spelling.read_numbers(distinct.to_numpy(object))
     if is_unreadable.any():
-        cells = column[is_unreadable]
+        cells = column[np.append(is_unreadable, False)[codes]]
         refuse(cells, "numbers", f"{_how_to_read(cells)} {_AS_CODES}")
-    return numbers
+    return np.append(numbers, np.nan)[codes]
 
 
 def as_seconds(column: pd.Series) -> np.ndarray:
@@ -96,7 +97,7 @@ def factorize(column: pd.Series) -> tuple[np.ndarray, pd.Index]:
         return pd.factorize(column)
     except TypeError:
         cells = column[[not pd.api.types.is_hashable(value) for value in column]]
-        fix = "Give every row a list, or none of them; spread a dict with pd.json_normalize."
+        fix = "Give every row a flat list, or none of them. Spread dicts with pd.json_normalize."
         refuse(cells, "single values", fix)
 
 

@@ -88,6 +88,11 @@ def _export_raw_columns(
 
     made = {name for table in tables for name in table.outputs}
     further = [symbol for symbol in model.inputs if symbol.name not in made]
+    if ragged := [symbol.name for symbol in further if symbol.ragged]:
+        raise ValueError(
+            f"The inputs {ragged} are ragged, which a SavedModel's signature cannot be. Leave out "
+            "`ragged=True`, and mask the padding with `mask_zero=True`."
+        )
     specs = {symbol.name: spec(symbol) for symbol in further}
     specs |= {name: column for table in tables for name, column in table.signature.items()}
     names = _argument_names(list(specs))

@@ -12,7 +12,7 @@ from mtl_keras.naming import layer_name
 from mtl_keras.tasks import Task, check_tasks
 from mtl_keras.ties import Tie
 from mtl_keras.training import hooks
-from mtl_keras.training.data.columns import read_input
+from mtl_keras.training.data.columns import read_input, warn_of_unmasked_padding
 from mtl_keras.training.data.inputs import check_ids, is_by_name
 from mtl_keras.training.data.seen_labels import SeenLabels
 from mtl_keras.training.graph.graph import Graph, Value, logits_of, origin
@@ -87,10 +87,12 @@ class Structure:
         inputs = {
             k: v for reader in self.table_readers for k, v in reader.read_table(table).items()
         }
-        further = [value.symbol for value in self.graph.inputs if value.symbol.name not in inputs]
-        if missing := [symbol.name for symbol in further if symbol.name not in table]:
+        further = {v.symbol.name: v for v in self.graph.inputs if v.symbol.name not in inputs}
+        if missing := [name for name in further if name not in table]:
             raise ValueError(f"The model also has the inputs {missing}. Add them as columns.")
-        inputs |= {symbol.name: read_input(symbol, table[symbol.name]) for symbol in further}
+        for name, source in further.items():
+            inputs[name] = read_input(source.symbol, table[name])
+            warn_of_unmasked_padding(self.graph, source, table[name])
         return inputs, table if y is None else y
 
     def address(self, symbol: Tensor) -> list[Any]:

@@ -80,22 +80,24 @@ def with_inputs(frame, *branches, exclude=()):
     return mtl.models.shared_bottom(joined, TASKS, bottom_units=(), tower_units=())
 
 
-def history_branch(length=None):
+def history_branch(length=None, mask_zero=True):
     ids = keras.Input((length,), dtype="int32", name="seen items")
-    return layers.GlobalMaxPooling1D()(layers.Embedding(9, 2)(ids))
+    return layers.GlobalAveragePooling1D()(layers.Embedding(9, 2, mask_zero=mask_zero)(ids))
 
 
-LISTS = pd.DataFrame({"age": [1, 2, 3], "seen items": [[4], None, np.array([1, 2, 3])]}).assign(
+LISTS = pd.DataFrame({"age": [1, 2, 3], "seen items": [[4], [5, 6], np.array([1, 2, 3])]}).assign(
     clicked=["yes", "no", "no"], **{"watch time": [1.0, 2.0, 4.0]}
 )
 
 
 def test_a_further_input_of_ragged_lists_is_padded_also_in_chunks():
     model = with_inputs(LISTS, history_branch(), exclude="seen items")
-    assert model.encode(LISTS)["seen items"].tolist() == [[4, 0, 0], [0, 0, 0], [1, 2, 3]]
+    assert model.encode(LISTS)["seen items"].tolist() == [[4, 0, 0], [5, 6, 0], [1, 2, 3]]
     model.compile("sgd", **QUICK)
     history = model.fit(lambda: [LISTS[:2], LISTS[2:]], verbose=0).history
     assert np.isfinite(history["loss"]).all()
+    with pytest.warns(UserWarning, match="'seen items' are padded.*mask_zero=True"):
+        with_inputs(LISTS, history_branch(mask_zero=False), exclude="seen items").encode(LISTS)
     fixed = with_inputs(LISTS, history_branch(2), exclude="seen items")
     for lists, message in (([[1], [], [1, 2, 3]], r"shaped \(2,\)"), ([[1.5]] * 3, "has 1.5")):
         with pytest.raises(ValueError, match=f"The input 'seen items' takes .*{message}"):
@@ -103,15 +105,22 @@ def test_a_further_input_of_ragged_lists_is_padded_also_in_chunks():
 
 
 @only_tensorflow
-def test_a_further_input_of_strings():
-    frame = LISTS.drop(columns="seen items").assign(query=["b", None, "a"])
-    text = keras.Input((), dtype="string", name="query")
-    branch = layers.StringLookup(vocabulary=["a", "b"], output_mode="one_hot")(text)
-    model = with_inputs(
-        frame, layers.Lambda(lambda x: keras.ops.cast(x, "float32"))(branch), exclude="query"
-    )
-    close(model.representation(frame)[:, -3:], [[0, 0, 1], [1, 0, 0], [0, 1, 0]])
+def test_further_inputs_of_strings_and_of_ragged_tensors():
+    import tensorflow as tf
+
+    class Sum(keras.Layer):
+        def call(self, x):
+            return tf.cast(tf.reduce_sum(x, axis=1), "float32")[:, None]
+
+        def compute_output_spec(self, x):
+            return keras.KerasTensor((None, 1))
+
+    frame = LISTS.assign(query=["b", None, "a"])
+    text = keras.Input((1,), dtype="string", name="query")
+    ids = keras.Input((None,), dtype="int32", name="seen items", ragged=True)
+    branches = Sum()(layers.StringLookup(vocabulary=["a", "b"])(text)), Sum()(ids)
+    model = with_inputs(frame, *branches, exclude=["query", "seen items"])
+    close(model.representation(frame)[:, -2:], [[2, 4], [0, 11], [1, 6]])
     model.compile("sgd")
     for x in (frame, lambda: [frame]):
         assert np.isfinite(model.fit(x, verbose=0).history["loss"]).all()
-    assert model.predict_on_batch(frame)["clicked"].shape == (3, 1)

@@ -55,7 +55,7 @@ def torch_loader(x, y):
 STREAMS = {
     "grain": lambda x, y: grain_source(x, y, as_loader=False),
     "grain_loader": lambda x, y: grain_source(x, y, as_loader=True),
-    **({"torch": torch_loader} if BACKEND == "torch" else {}),
+    "torch": torch_loader,
     "tf.data": lambda x, y: tf_dataset((x, y), 16),
     "PyDataset": Batches,
     "generator": lambda x, y: (Batches(x, y)[i] for i in range(len(Batches(x, y)))),

@@ -1,6 +1,5 @@
 """Streams a table that is larger than memory, one chunk at a time."""
 
-import operator
 import random
 from collections.abc import Iterator
 from typing import Any
@@ -37,7 +36,7 @@ class Chunks:
             random.getrandbits(32)
         )  # So `set_random_seed` governs it.
         self._passes = Passes(self._encoded)
-        self._no_rows = keras.tree.map_structure(lambda a: a[:0].copy(), next(self._passes.peek()))
+        self._no_rows = _take(next(self._passes.peek()), np.arange(0))
 
     def preview(self) -> Iterator[tuple[Any, ...]]:
         return iter(self._passes) if self.can_preview_all else self._passes.peek()
@@ -54,7 +53,8 @@ class Chunks:
         inputs, *rest = keras.tree.map_structure(spec, self._no_rows)
         for symbol in (value.symbol for value in self.reader.structure.graph.inputs):
             if None in symbol.shape[1:]:  # Another chunk's lists may be longer.
-                inputs[symbol.name] = tf.TensorSpec(symbol.shape, inputs[symbol.name].dtype)
+                kind = tf.RaggedTensorSpec if symbol.ragged else tf.TensorSpec
+                inputs[symbol.name] = kind(symbol.shape, inputs[symbol.name].dtype)
         signature = (inputs, *rest)
         batches = tf.data.Dataset.from_generator(self._batches, output_signature=signature)
         return batches.prefetch(16), None, None
@@ -77,4 +77,12 @@ class Chunks:
             count = count_rows(chunk[1]) or 0
             order = self._rng.permutation(count) if self._shuffle else np.arange(count)
             for rows in np.split(order, range(self._batch_size, count, self._batch_size)):
-                yield keras.tree.map_structure(operator.itemgetter(rows), chunk)
+                yield _take(chunk, rows)
+
+
+def _take(chunk: Any, rows: np.ndarray) -> Any:
+    def take(array: Any) -> Any:
+        is_array = isinstance(array, np.ndarray)  # Strings and ragged lists come as tensors.
+        return array[rows] if is_array else keras.ops.take(array, rows, axis=0)
+
+    return keras.tree.map_structure(take, chunk)

@@ -7,27 +7,39 @@ import keras
 import numpy as np
 import pandas as pd
 
-from mtl_keras import frames, spelling
+from mtl_keras import checks, frames, spelling
+from mtl_keras.training.graph.graph import Graph, Value
 
 
-def read_input(symbol: keras.KerasTensor, column: pd.Series) -> np.ndarray:
+def read_input(symbol: keras.KerasTensor, column: pd.Series) -> Any:
     """The column as the array that this input takes. Lists are padded with 0 or empty text."""
     kind = object if symbol.dtype == "string" else None
     if symbol.shape[1:] in ((), (1,)) and not frames.holds_lists(column):
-        return _typed(symbol, column.to_numpy(kind)).reshape(-1, *symbol.shape[1:])
-    rows = frames.as_lists(column)
-    lengths = np.fromiter(map(len, rows), "int64", len(rows))
-    length = symbol.shape[1] if len(symbol.shape) > 1 else 0
-    # A vector of floats that is too short is a mistake, not a short sequence.
-    is_vector = length is not None and "float" in symbol.dtype
-    length = max(lengths.max(), 1) if length is None else length
-    if (is_odd := lengths != length if is_vector else lengths > length).any():
-        _refuse(symbol, rows[is_odd.argmax()], f"rows shaped {symbol.shape[1:]}")
-    items = _typed(symbol, np.array([item for row in rows for item in row], kind))
-    shape = (len(rows), length, *(items.shape[1:] or symbol.shape[2:]))
-    padded = np.full(shape, "" if kind else 0, items.dtype)
-    padded[np.arange(length) < lengths[:, None]] = items.reshape(-1, *shape[2:])
-    return padded
+        values = _typed(symbol, column.to_numpy(kind)).reshape(-1, *symbol.shape[1:])
+    else:
+        rows = frames.as_lists(column)
+        values = _typed(symbol, np.array([item for row in rows for item in row], kind))
+        values = values if symbol.ragged else _padded(symbol, rows, values)
+    if not (kind or symbol.ragged):
+        return values
+    import tensorflow as tf  # No other backend has such inputs.
+
+    if symbol.ragged:
+        return tf.RaggedTensor.from_row_lengths(values, list(map(len, rows)))
+    return tf.constant(values, "string")
+
+
+def warn_of_unmasked_padding(graph: Graph, source: Value, column: pd.Series) -> None:
+    """Without a mask, a row's prediction would depend on the longest list beside it."""
+    if source.symbol.shape[1:] != (None,) or source.symbol.ragged:
+        return
+    for layer in (call.operation for call in graph.calls if source in call.inputs):
+        is_unmasked = isinstance(layer, keras.layers.Embedding) and not layer.mask_zero
+        if is_unmasked and len(set(map(len, frames.as_lists(column)))) > 1:
+            checks.warn(
+                f"The lists in column {column.name!r} are padded with 0, which layer "
+                f"{layer.name!r} reads as an id. Give it `mask_zero=True`."
+            )
 
 
 def read_weights(sample_weight: Any, x: Any) -> Any:
@@ -43,6 +55,20 @@ def read_weights(sample_weight: Any, x: Any) -> Any:
             f"{names[:50]}. Name one of them, or pass an array."
         )
     return x[sample_weight]
+
+
+def _padded(symbol: keras.KerasTensor, rows: list[Any], items: np.ndarray) -> np.ndarray:
+    lengths = np.fromiter(map(len, rows), "int64", len(rows))
+    length = symbol.shape[1] if len(symbol.shape) > 1 else 0
+    # A vector of floats that is too short is a mistake, not a short sequence.
+    is_vector = length is not None and "float" in symbol.dtype
+    length = max(lengths.max(), 1) if length is None else length
+    if (is_odd := lengths != length if is_vector else lengths > length).any():
+        _refuse(symbol, rows[is_odd.argmax()], f"rows shaped {symbol.shape[1:]}")
+    shape = (len(rows), length, *(items.shape[1:] or symbol.shape[2:]))
+    padded = np.full(shape, "" if symbol.dtype == "string" else 0, items.dtype)
+    padded[np.arange(length) < lengths[:, None]] = items.reshape(-1, *shape[2:])
+    return padded
 
 
 def _typed(symbol: keras.KerasTensor, values: np.ndarray) -> np.ndarray:

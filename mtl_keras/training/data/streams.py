@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sized
 from typing import Any
 
 import keras
+import numpy as np
 
 from mtl_keras.training.data.base import Passes
 from mtl_keras.training.data.reader import Reader
@@ -86,8 +87,17 @@ class TorchLoader(Stream):
         return _is_a(x, "torch", ["DataLoader"])
 
     def _checked(self) -> Any:
+        import torch
+
+        def collate(rows: Any) -> Any:
+            # On other backends, Keras expects a loader to yield nothing but tensors.
+            batch = self.reader.read(self._x.collate_fn(rows))
+            return keras.tree.map_structure(
+                lambda leaf: torch.as_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf, batch
+            )
+
         loader = copy.copy(self._x)
-        loader.collate_fn = lambda rows: self.reader.read(self._x.collate_fn(rows))
+        loader.collate_fn = collate
         return loader
 
     @property
