@@ -32,23 +32,27 @@ _BLOCK = 16
 
 
 class Encoder:
-    """Turns a table into "numbers", "categories" and "lists", as far as it has such columns.
+    """Turns a table into "numbers", "categories", "lists" and "texts", as far as it has them.
 
-    All categories share one range of ids, and so do all lists and texts. A category's or a list's
-    part of the range starts with its unknown slot.
+    The columns of a group share one range of ids. A category's or a list's part of the range
+    starts with its unknown slot.
     """
 
     def __init__(self, columns: Sequence[Column]) -> None:
         self.columns = columns = [{**c, "name": plain_name(c["name"])} for c in columns]
         self.numbers = [c for c in columns if "bins" in c]
-        self.categories = [c for c in columns if c["kind"] == "category"]
-        self.lists = [c for c in columns if "length" in c]
-        self.list_length = max((column["length"] for column in self.lists), default=0)
+        self.categories, self.lists, self.texts = (
+            [c for c in columns if c["kind"] == kind] for kind in ("category", "list", "text")
+        )
+        self.list_length, self.text_length = (
+            max((c["length"] for c in group), default=0) for group in (self.lists, self.texts)
+        )
         self.first_id: dict[Any, int] = {}
         self.num_ids: dict[str, int] = {}
         for group, members, start in (
             ("categories", self.categories, 0),
             ("lists", self.lists, PADDING + 1),
+            ("texts", self.texts, PADDING + 1),
         ):
             for column in members:
                 self.first_id[column["name"]] = start
@@ -64,6 +68,7 @@ class Encoder:
             "numbers": (sum(len(column["bins"]) for column in self.numbers),),
             "categories": (len(self.categories),),
             "lists": (len(self.lists), self.list_length),
+            "texts": (len(self.texts), self.text_length),
         }
         return {group: shape for group, shape in shapes.items() if shape[0]}
 
@@ -83,11 +88,9 @@ class Encoder:
             ids = (self._category(c, cells[c["name"]], numbers) for c in self.categories)
             encoded["categories"] = _side_by_side(ids, len(frame), len(self.categories), "int32")
         if self.lists:
-            lists = [
-                (self._words if c["kind"] == "text" else self._items)(c, cells[c["name"]])
-                for c in self.lists
-            ]
-            encoded["lists"] = np.stack(lists, axis=1)
+            encoded["lists"] = np.stack([self._items(c, cells[c["name"]]) for c in self.lists], 1)
+        if self.texts:
+            encoded["texts"] = np.stack([self._words(c, cells[c["name"]]) for c in self.texts], 1)
         return encoded
 
     def _category(
@@ -105,19 +108,14 @@ class Encoder:
             *as_items(cells), column["length"], "is_lenient" in column
         )
         ids = np.where(codes < 0, PADDING, self._ids(column, codes, tokens))
-        return self._padded(ids, owners, len(cells))
+        return _padded(ids, owners, len(cells), self.list_length)
 
     def _words(self, column: Column, cells: pd.Series) -> np.ndarray:
         codes, texts = as_tokens(cells)
         hashes, owners = words.hashes(texts)
         kept = np.arange(len(owners)) - np.searchsorted(owners, owners) < column["length"]
         ids = self.first_id[column["name"]] + hashes[kept] % column["buckets"]
-        return self._padded(ids, owners[kept], len(texts))[codes]
-
-    def _padded(self, ids: np.ndarray, owners: np.ndarray, rows: int) -> np.ndarray:
-        padded = np.full((rows, self.list_length), PADDING, "int32")
-        padded[np.arange(self.list_length) < np.bincount(owners, minlength=rows)[:, None]] = ids
-        return padded
+        return _padded(ids, owners[kept], len(texts), self.text_length)[codes]
 
 
 def last_items(
@@ -154,6 +152,12 @@ def columns_of(frame: pd.DataFrame, needed: Sequence[Any]) -> dict[Any, pd.Serie
     if len(frame) == 0:
         raise ValueError(f"The table is empty: {names[:50]} have 0 rows. Pass at least one.")
     return found
+
+
+def _padded(ids: np.ndarray, owners: np.ndarray, rows: int, length: int) -> np.ndarray:
+    padded = np.full((rows, length), PADDING, "int32")
+    padded[np.arange(length) < np.bincount(owners, minlength=rows)[:, None]] = ids
+    return padded
 
 
 def _exact(numbers: np.ndarray) -> pd.Series:

@@ -11,7 +11,7 @@ import pandas as pd
 from mtl_keras import checks, frames
 from mtl_keras.tables.encoding import columns_of, plain_name
 from mtl_keras.tables.kinds import infer_kind
-from mtl_keras.tables.layer import ListMean, TableEncoding
+from mtl_keras.tables.layer import ListMean, TableEncoding, WordSum
 from mtl_keras.tables.learning import Learned, Limits, learn
 from mtl_keras.tasks import Task, check_tasks
 from mtl_keras.types import Tensor
@@ -53,7 +53,7 @@ def table_input(
             numbers or vectors, `datetime`, and `text` for free text. The others' kinds are inferred
             from their values, and from names like "user_id".
         exclude: Columns to leave out, such as outcomes that are unknown when predicting.
-        embedding_units: The width of each category's, list's and text's vector.
+        embedding_units: The width of each category's and list's vector. A text's is four times it.
         bins: For each number. By default from 4 to 48, growing with the number of rows.
         min_count: In a column with over 100 values, rarer ones share the unknown slot.
         max_tokens: The most values kept for one column, where the commonest win, and the most
@@ -110,10 +110,15 @@ def _features(encoding: TableEncoding, units: int) -> Tensor:
     for group, x in zip(encoding.encoder.shapes, encoding(encoding.make_inputs()), strict=True):
         if group != "numbers":
             name = encoding.input_name(group)
-            vectors = keras.layers.Embedding(
-                encoding.encoder.num_ids[group], units, name=f"{name}_embedding"
-            )(x)
-            vectors = ListMean(name=f"{name}_mean")([vectors, x]) if group == "lists" else vectors
+            width = 4 * units if group == "texts" else units
+            embed = keras.layers.Embedding(
+                encoding.encoder.num_ids[group], width, name=f"{name}_embedding"
+            )
+            vectors = embed(x)
+            if group == "lists":
+                vectors = ListMean(name=f"{name}_mean")([vectors, x])
+            elif group == "texts":
+                vectors = WordSum(name=f"{name}_sum")([vectors, x])
             x = keras.layers.Flatten(name=f"{name}_flat")(vectors)
         parts.append(x)
     return (

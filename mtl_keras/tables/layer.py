@@ -144,6 +144,22 @@ class ListMean(Layer):
     """Takes `[vectors, ids]` and averages each list's vectors. An empty list gives zeros."""
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
-        vectors, ids = inputs
-        present = ops.cast(ops.not_equal(ids, PADDING), vectors.dtype)[..., None]
-        return ops.sum(vectors * present, axis=2) / ops.maximum(ops.sum(present, axis=2), 1)
+        total, count = _sum_and_count(*inputs)
+        return total / count
+
+
+@register
+class WordSum(Layer):
+    """Takes `[vectors, ids]` and sums each text's vectors, scaled as if it had nine words.
+
+    Under a mean, one telling word among many moves the result too little to be learned soon.
+    """
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        total, count = _sum_and_count(*inputs)
+        return total * ops.sqrt(9 / count)
+
+
+def _sum_and_count(vectors: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
+    present = ops.cast(ops.not_equal(ids, PADDING), vectors.dtype)[..., None]
+    return ops.sum(vectors * present, axis=2), ops.maximum(ops.sum(present, axis=2), 1)

@@ -156,8 +156,8 @@ def _text(column: pd.Series, limits: Limits) -> Learned:
     lengths, distinct = np.bincount(owners, minlength=len(texts))[codes], len(pd.unique(hashes))
     learned = Learned([], distinct, float(np.mean(lengths == 0)))
     if distinct and codes.min() < codes.max():
-        # With eight buckets a word, few words share one.
-        buckets = min(1 << (8 * distinct - 1).bit_length(), limits.max_tokens)
+        # With four buckets or more a word, few words share one.
+        buckets = min(1 << (4 * distinct - 1).bit_length(), limits.max_tokens)
         length = min(int(lengths.max()), limits.max_length)
         learned.readings.append({"kind": "text", "buckets": buckets, "length": length})
         if (lost := np.maximum(lengths - length, 0).sum() / lengths.sum()) > 0.1:

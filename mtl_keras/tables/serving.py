@@ -42,13 +42,10 @@ class RawColumns:
         encoder = self._encoder
         numbers = [_numbers(c, raw[str(c["name"])]) for c in encoder.numbers]
         categories = [self._ids(c, raw[str(c["name"])])[0] for c in encoder.categories]
-        lists = [
-            (self._words if c["kind"] == "text" else self._items)(c, raw[str(c["name"])])
-            for c in encoder.lists
-        ]
-        lists = [ids.to_tensor(PADDING, shape=[None, encoder.list_length]) for ids in lists]
+        lists = [self._items(c, raw[str(c["name"])]) for c in encoder.lists]
+        texts = [self._words(c, raw[str(c["name"])]) for c in encoder.texts]
         groups = [tf.concat(numbers, axis=1)] if numbers else []
-        groups += [tf.stack(parts, axis=1) for parts in (categories, lists) if parts]
+        groups += [tf.stack(parts, axis=1) for parts in (categories, lists, texts) if parts]
         return dict(zip(self.outputs, groups, strict=True))
 
     def as_input(self, symbol: Tensor, values: Tensor) -> Tensor:
@@ -94,19 +91,20 @@ class RawColumns:
             is_present = values != tf.constant(NULL_IDS[values.dtype.name], values.dtype)
         return ids + self._encoder.first_id[column["name"]], is_present
 
-    def _items(self, column: Column, values: Tensor) -> tf.RaggedTensor:
+    def _items(self, column: Column, values: Tensor) -> Tensor:
         flat = self._ids(column, tf.reshape(values, [-1]))
         ids, is_present = (tf.reshape(part, tf.shape(values)) for part in flat)
-        return tf.ragged.boolean_mask(ids, is_present)[:, -column["length"] :]
+        kept = tf.ragged.boolean_mask(ids, is_present)[:, -column["length"] :]
+        return kept.to_tensor(PADDING, shape=[None, self._encoder.list_length])
 
-    def _words(self, column: Column, values: Tensor) -> tf.RaggedTensor:
+    def _words(self, column: Column, values: Tensor) -> Tensor:
         texts = self._normalizer.fold(self._normalizer.tokens(values, True))
         rules = [(f"[{words.SEPARATORS}]", " "), (f"([{words.SINGLES}])", r" \1 ")]
         found = tf.strings.split(rewrite(texts, rules))[:, : column["length"]]
         letters = tf.strings.unicode_decode(found.values, "UTF-8")
         hashes = words.hashed(tf.cast(letters.to_tensor(shape=[None, words.LETTERS]), "int64"))
         ids = tf.cast(hashes % column["buckets"], "int32") + self._encoder.first_id[column["name"]]
-        return found.with_values(ids)
+        return found.with_values(ids).to_tensor(PADDING, shape=[None, self._encoder.text_length])
 
 
 def _numbers(column: Column, values: Tensor) -> Tensor:
