@@ -32,7 +32,7 @@ class Task:
     """One thing to predict: its name, head, default loss and metrics, and how to read labels.
 
     Make one with `Task.binary`, `.multiclass`, `.multilabel` or `.regression`. A label of NaN,
-    None or NA means "no label". All four also take:
+    None, NA or blank text means "no label". All four also take:
 
     Args:
         given: Name of a binary task. Only rows where its label is 1 count for this task.
@@ -81,7 +81,8 @@ class Task:
         """Yes or no. Labels are 0 and 1, booleans, or probabilities.
 
         Args:
-            positive: The label that means yes. Every other label then means no.
+            positive: The label that means yes. Every other label then means no; but once
+                training has seen only one other, a third is refused.
             entire_space: Train on P(given) P(this task) over all rows, not only on those where
                 `given` is 1, as ESMM does. Predictions and metrics stay conditional.
         """

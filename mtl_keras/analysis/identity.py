@@ -105,9 +105,8 @@ def _without_names(config: Any) -> Any:
 
     def visit(item: Any, key: Any = None) -> Any:
         if isinstance(item, Mapping):
-            if item.get("class_name") == "__lambda__" or not _is_known(
-                item.get("module") or "keras"
-            ):
+            module = item.get("module") or "keras"
+            if item.get("class_name") == "__lambda__" or not _is_known(module):
                 raise TypeError("A layer keeps a function of the user's own.")
             return [[k, visit(v, k)] for k, v in item.items() if k != "shared_object_id"]
         if not isinstance(item, list | tuple):

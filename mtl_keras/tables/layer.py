@@ -42,13 +42,7 @@ class TableEncoding(Layer):
         self.encoder = Encoder(json.loads(description))
         numbers = [bins for column in self.encoder.numbers for bins in column["bins"]]
         table = [
-            (
-                source,
-                low,
-                high - low,
-                mean,
-                bins.get("scale", min(1, 2 / len(bins["means"]) ** 0.5)),
-            )
+            (source, low, high - low, mean, _scale(bins))
             for source, bins in enumerate(numbers)
             for low, high, mean in zip(
                 bins["edges"], bins["edges"][1:], bins["means"], strict=False
@@ -158,6 +152,10 @@ class WordSum(Layer):
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         total, count = _sum_and_count(*inputs)
         return total * ops.sqrt(9 / count)
+
+
+def _scale(bins: dict[str, Any]) -> float:
+    return bins.get("scale", min(1, 2 / len(bins["means"]) ** 0.5))
 
 
 def _sum_and_count(vectors: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:

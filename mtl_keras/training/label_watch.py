@@ -53,9 +53,8 @@ class LabelWatch(keras.callbacks.Callback):
     def _review(self, is_complete: bool) -> dict[str, Seen]:
         found = {}
         for task, sightings in self._labels.sightings.items():
-            found[task.name] = seen = self._memory.of(task).after(
-                sightings, self._rows, is_complete
-            )
+            seen = self._memory.of(task).after(sightings, self._rows, is_complete)
+            found[task.name] = seen
             if is_complete:
                 if not self._is_idle(task):
                     seen.require_both_sides(task, sightings)

@@ -79,10 +79,8 @@ class Saving(Trainer):
     def load_weights(self, filepath: Any, skip_mismatch: bool = False, **kwargs: Any) -> None:
         """As `keras.Model.load_weights`, but refuses weights from another encoding of a table."""
         if readers := self.structure.table_readers:
-            source, saved = (
-                f"The weights in {str(filepath)!r}",
-                _Notes.of(filepath).get("encodings"),
-            )
+            source = f"The weights in {str(filepath)!r}"
+            saved = _Notes.of(filepath).get("encodings")
             if saved is None and str(filepath).endswith(".keras") and _is_local(filepath):
                 saved = encodings.fingerprints_in_config(filepath, readers)
             if saved is None:
