@@ -10,7 +10,7 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 
-from mtl_keras.frames import holds_lists, refuse
+from mtl_keras.frames import as_lists, holds_lists, refuse
 from mtl_keras.tables import cells, words
 
 FEW_VALUES = 100
@@ -18,7 +18,7 @@ FEW_VALUES = 100
 FEW_ROWS = 20
 """In fewer, values that do not repeat say nothing about their column."""
 
-_SAMPLE = 2000
+_SAMPLED_VALUES, _SAMPLED_LISTS = 2000, 200
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean")
 # A bare suffix would also take in "paid", "valid" and "lipid".
 _OWNERS = """
@@ -54,11 +54,9 @@ _LIST = re.compile(r"\[\s*([-\d.'\"].*)?\]|\{['\"].*\}", re.DOTALL)
 
 def infer_kind(column: pd.Series) -> str:
     """One of "number", "datetime", "category", "list", "vector" and "text"."""
-    name = column.name[-1] or column.name[0] if isinstance(column.name, tuple) else column.name
-    is_id = bool(_ID_NAME.search(str(name).strip()))
+    is_id = _is_id(column)
     if column.dtype.kind in "biuf":
-        is_saved_index = name == "Unnamed: 0" and column.dtype.kind in "iu" and column.is_unique
-        return "category" if is_id or is_saved_index else "number"
+        return "category" if is_id else "number"
     if isinstance(column.dtype, pd.CategoricalDtype):
         return "category"
     if holds_lists(column):
@@ -72,18 +70,27 @@ def infer_kind(column: pd.Series) -> str:
     return "number" if is_number else _kind_of_text(column)
 
 
+def _is_id(column: pd.Series) -> bool:
+    name = column.name
+    if name == "Unnamed: 0":  # Where `to_csv` puts the index.
+        return column.is_unique and (pd.to_numeric(column, errors="coerce") % 1 == 0).all()
+    name = (name[-1] or name[0]) if isinstance(name, tuple) else name
+    return bool(_ID_NAME.search(str(name).strip()))
+
+
 def _kind_of_lists(column: pd.Series) -> str:
     """Position matters in a vector, and not in a list of ids."""
-    sample = column.dropna().iloc[:200]
-    items, owners = cells.as_items(sample)
+    filled = np.flatnonzero([len(row) for row in as_lists(column)])
+    items, owners = cells.as_items(column.iloc[filled[:: len(filled) // _SAMPLED_LISTS + 1]])
     inferred = pd.api.types.infer_dtype(items.dropna())
     if inferred not in _NUMBERS:
         return "list"
     numbers = cells.as_numbers(items)
     has_fractions = (numbers > np.floor(numbers)).any()
     lengths = set(np.bincount(owners).tolist()) - {0}
-    if len(lengths) > 1:  # Such as a history of ratings, which repeat.
-        return "vector" if has_fractions and len(np.unique(numbers)) > FEW_VALUES else "list"
+    if len(lengths) > 1:  # Fractions that repeat, as in a history of ratings, are ids too.
+        repeat = len(np.unique(numbers)) <= min(FEW_VALUES, len(numbers) / 5)
+        return "vector" if has_fractions and not repeat else "list"
     # Arrow turns integers into floats where some are null.
     are_floats = inferred != "integer" and not np.isnan(numbers).any()
     are_flags = min(lengths) > 2 and np.isin(numbers, [0, 1]).all()
@@ -94,7 +101,7 @@ def _kind_of_text(column: pd.Series) -> str:
     """Judges by a sample of the different values, each with its number of rows."""
     codes, values = cells.factorize(column)
     counts = np.bincount(codes + 1, minlength=1)[1:]
-    is_many, step = len(counts) > FEW_VALUES, len(counts) // _SAMPLE + 1
+    is_many, step = len(counts) > FEW_VALUES, len(counts) // _SAMPLED_VALUES + 1
     rows: Counter[str] = Counter()
     for value, count in zip(values[::step].tolist(), counts[::step].tolist(), strict=True):
         text = value.decode("utf-8", "replace") if isinstance(value, bytes) else str(value)
@@ -141,4 +148,6 @@ def _are_numbers(rows: Counter[str]) -> bool:
         return True
     # A word that recurs, such as "3+" or "unknown", is a category among a few codes.
     hardly_repeat = len(amounts) >= 5 and 2 * len(amounts) > in_amounts
-    return len(others) <= 2 and (hardly_repeat or (amounts == plain and len(plain) > FEW_ROWS))
+    may_be_tags = any(re.fullmatch(r"\d+,\d\d?", text) for text in amounts)  # Such as "39,68".
+    are_many = len(amounts) > FEW_ROWS and not may_be_tags
+    return len(others) <= max(2, len(amounts) / 10) and (hardly_repeat or are_many)
