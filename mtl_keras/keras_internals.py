@@ -112,6 +112,11 @@ def parts(operation: Any) -> list[Any]:
     return operation._flatten_layers() if isinstance(operation, keras.Layer) else [operation]
 
 
+def loss_arguments(loss: Any) -> dict[str, Any]:
+    """What one of Keras's losses passes to its function. Its config may lack some."""
+    return loss._fn_kwargs if hasattr(loss, "_fn_kwargs") else {}
+
+
 def is_spared_decay(optimizer: keras.Optimizer, variable: keras.Variable) -> bool:
     """`exclude_from_weight_decay` leaves no trace in an optimizer's config."""
     inner: Any = getattr(optimizer, "inner_optimizer", optimizer)

@@ -4,8 +4,9 @@ import functools
 import hashlib
 import inspect
 import json
+import numbers
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ def run_key(model: MultiTaskModel, data: Any, settings: Any) -> str | None:
     shows neither what that code does nor what its closure holds.
     """
     assert model.compilation
-    if not _is_all_known([model]):
+    if (objects := _objects_in(model)) is None:
         return None
     try:
         config = _without_names([model.get_config(), model.get_compile_config()])
@@ -35,8 +36,7 @@ def run_key(model: MultiTaskModel, data: Any, settings: Any) -> str | None:
     description = [
         [_code(), keras.version(), keras.backend.backend(), keras.config.floatx(), settings],
         [[task.name for task in model.tasks], [symbol.name for symbol in model.inputs], config],
-        # These can be set after a layer is built, and are then in no config.
-        [[v.trainable, _rule(v.regularizer), _rule(v.constraint)] for v in variables],
+        objects,
         [[keras_internals.is_spared_decay(o, w) for w in model.weights] for o in optimizers],
         random.getstate(),
     ]
@@ -49,21 +49,31 @@ def run_key(model: MultiTaskModel, data: Any, settings: Any) -> str | None:
     return digest.hexdigest()[:32]
 
 
-def _is_all_known(objects: Iterable[Any]) -> bool:
-    """Whether these, and all that their public attributes lead to, are data or our or Keras's."""
-    waiting, met = list(objects), {}
+def _objects_in(model: MultiTaskModel) -> list[Any] | None:
+    """The numbers in all that the model's attributes lead to, or None if some of it is foreign.
+
+    A config misses what is set later, such as a weight's regularizer, and in Keras 3.15 some
+    arguments, such as Huber's `delta`.
+    """
+    waiting: list[Any] = [model]
+    found: list[Any] = []
+    met: dict[int, tuple[int, Any]] = {}
     while waiting:
         thing = waiting.pop()
-        if id(thing) in met or _is_data(thing):
+        if _is_data(thing):
             continue
-        met[id(thing)] = thing
-        if isinstance(thing, Mapping | list | tuple | set | frozenset):
+        if isinstance(thing, Mapping | list | tuple):
             waiting += thing.values() if isinstance(thing, Mapping) else thing
+        elif id(thing) in met:
+            found.append(met[id(thing)][0])
         elif _is_known(getattr(inspect.getmodule(thing), "__name__", "")):
-            waiting += _contents(thing)
+            met[id(thing)] = len(met), thing  # Held, so that its id is not used again.
+            own = _attributes(thing)
+            found.append({k: float(v) for k, v in own.items() if isinstance(v, numbers.Real)})
+            waiting += own.values()
         else:
-            return False
-    return True
+            return None
+    return found
 
 
 def _is_known(module: str) -> bool:
@@ -71,37 +81,29 @@ def _is_known(module: str) -> bool:
 
 
 def _is_data(thing: Any) -> bool:
-    is_plain = isinstance(thing, str | int | float | slice | range | np.ndarray | np.generic)
+    is_plain = isinstance(thing, str | int | float | slice | range | set | np.ndarray | np.generic)
     is_tensor = keras.ops.is_tensor(thing) and not isinstance(thing, keras.Variable)
     return is_plain or is_tensor or thing is None or thing is Ellipsis
 
 
-def _contents(thing: Any) -> list[Any]:
+def _attributes(thing: Any) -> dict[str, Any]:
     if isinstance(thing, keras.Variable):
-        return [thing.regularizer, thing.constraint]
+        return {name: getattr(thing, name) for name in ("trainable", "regularizer", "constraint")}
     if inspect.isclass(thing) or inspect.ismodule(thing):
-        return []
-    found = list(_public_attributes(thing).values())
+        return {}
+    found = {k: v for k, v in getattr(thing, "__dict__", {}).items() if not k.startswith("_")}
     if isinstance(thing, keras.Layer):
-        found += [*keras_internals.parts(thing), *thing.weights]
-        found += [getattr(thing, name, None) for name in inspect.signature(type(thing)).parameters]
-    return found
-
-
-def _public_attributes(thing: Any) -> dict[str, Any]:
-    return {k: v for k, v in getattr(thing, "__dict__", {}).items() if not k.startswith("_")}
-
-
-def _rule(regularizer: Any) -> str:
-    return f"{type(regularizer).__name__}{_public_attributes(regularizer)}"
+        found |= {k: getattr(thing, k, None) for k in inspect.signature(type(thing)).parameters}
+        found |= {"parts": keras_internals.parts(thing), "weights": thing.weights}
+    return found | keras_internals.loss_arguments(thing)
 
 
 def _without_names(config: Any) -> Any:
     """Numbers the names in order, since Keras makes up other ones each time, such as "dense_7"."""
-    numbers: dict[str, int] = {}
+    places: dict[str, int] = {}
 
     def number(name: str) -> int:
-        return numbers.setdefault(name, len(numbers))
+        return places.setdefault(name, len(places))
 
     def visit(item: Any, key: Any = None) -> Any:
         if isinstance(item, Mapping):
