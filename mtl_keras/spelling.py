@@ -68,8 +68,10 @@ class Vocabulary:
     def find(self, tokens: Sequence[str]) -> np.ndarray:
         """Each token's position, or -1."""
         found = np.array([self.exact.get(text, -1) for text in tokens], "int64")
-        if (unknown := np.flatnonzero(found < 0)).size and self.loose:
-            found[unknown] = [self.loose.get(_loosely(tokens[i]), -1) for i in unknown.tolist()]
+        # A null has no other spelling, so clean data never needs the loose index.
+        unknown = [index for index in np.flatnonzero(found < 0).tolist() if tokens[index]]
+        if unknown and self.loose:
+            found[unknown] = [self.loose.get(_loosely(tokens[index]), -1) for index in unknown]
         return found
 
 

@@ -17,10 +17,10 @@ BASELINE = "single task"
 
 
 def require_distinct_columns(tasks: Sequence[Task]) -> None:
-    for task in (task for task in tasks if task.name in ("mean", "validation")):
+    if clashing := [task.name for task in tasks if task.name in ("mean", "validation")]:
         raise ValueError(
-            f"The gain of task {task.name!r} would be overwritten by the comparison's own column "
-            f"'{task.name}_gain'. Rename the task."
+            f"The gain of task {clashing[0]!r} would be overwritten by the comparison's own column "
+            f"'{clashing[0]}_gain'. Rename the task."
         )
 
 
