@@ -9,14 +9,14 @@ from unittest import mock
 
 from keras_side import ours
 from racing import race_all
-from workloads import Workload
+from workloads import Workload, with_ids
 
 MANY_TASKS = Workload("mlp", 40)
 # For each speed-up: a workload that it is meant for, and what to replace with what.
 SPEED_UPS = {
     "Fused layers, towers": (MANY_TASKS, "layers.fusion_key", lambda *_: None),
     "Fused layers, experts": (
-        Workload("ids", table_rows=26_000),
+        with_ids(26_000),
         "layers.fusion_key",
         lambda *_: None,
     ),
@@ -32,9 +32,9 @@ SPEED_UPS = {
         "batches._pack",
         lambda by_task: {f'["{name}"]': array[:, None] for name, array in by_task.items()},
     ),
-    "Fused Adam": (Workload("ids", table_rows=1_040_000), "tensorflow_adam.fuse", lambda o: o),
+    "Fused Adam": (with_ids(1_040_000), "tensorflow_adam.fuse", lambda o: o),
     "Sparse lookups": (
-        Workload("ids", method="PCGrad", table_rows=1_040_000),
+        with_ids(1_040_000, method="PCGrad"),
         "embeddings._find_lookups",
         lambda *_: [],
     ),

@@ -81,9 +81,10 @@ def epoch_timer(model, x, y, workload):
 
 
 def mlp(workload, tasks):
-    units = (512, layers.Dropout(workload.dropout), 256) if workload.dropout else (512, 256)
+    width, first, second = workload.widths
+    dropout = [layers.Dropout(workload.dropout)] if workload.dropout else []
     return mtl.models.shared_bottom(
-        keras.Input((256,)), tasks, bottom_units=units, tower_units=TOWER_UNITS
+        keras.Input((width,)), tasks, bottom_units=(first, *dropout, second), tower_units=TOWER_UNITS
     )
 
 

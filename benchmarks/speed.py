@@ -24,11 +24,12 @@ os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 
 from keras_side import cross_stitch, ours, stock_keras
 from racing import race_all
-from torch_side import libmtl, torch_rechub, torchjd
+from torch_side import libmtl, torch_rechub, torchjd_autogram, torchjd_autojac
 from workloads import WORKLOADS
 
 NAMES = {
-    "torchjd": "TorchJD",
+    "torchjd_autojac": "TorchJD `autojac`",
+    "torchjd_autogram": "TorchJD `autogram`",
     "libmtl": "LibMTL",
     "torch_rechub": "torch-rechub",
     "torch_rechub_dense": "torch-rechub, dense",
@@ -60,10 +61,11 @@ def peers_of(workload):
         }.get(workload.network, [two_tasks, cross_stitch])
     if workload.representation or workload.method == "GradNorm":
         return [libmtl, unbalanced]
+    torchjd = [torchjd_autojac, torchjd_autogram]
     if workload.method in ("MGDA", "PCGrad"):
-        return [torchjd, libmtl]
+        return [*torchjd, libmtl]
     # LibMTL has no UPGrad, and its released CAGrad works for exactly 3 tasks.
-    return [torchjd] if workload.method in ("CAGrad", "UPGrad") else [unbalanced]
+    return torchjd if workload.method in ("CAGrad", "UPGrad") else [unbalanced]
 
 
 if __name__ == "__main__":

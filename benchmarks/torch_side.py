@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch_rechub.basic.features import DenseFeature, SparseFeature
 from torch_rechub.models.multi_task import MMOE
-from torchjd import aggregation, autojac
+from torchjd import aggregation, autogram, autojac
 from workloads import (
     EMBEDDING_WIDTH,
     EXPERT_UNITS,
@@ -33,7 +33,7 @@ def use_gpu_if_any():
     torch.backends.cuda.matmul.allow_tf32 = True  # As is JAX's default.
 
 
-def torchjd(workload):
+def torchjd_autojac(workload):
     use_gpu_if_any()
     trunk, heads = make_trunk(workload), [make_head(workload) for _ in range(workload.tasks)]
     options = {"c": 0.5} if workload.method == "CAGrad" else {}
@@ -44,6 +44,23 @@ def torchjd(workload):
         losses = [loss_of(head(features), y) for head, y in zip(heads, labels, strict=True)]
         autojac.mtl_backward(losses, features=features)
         autojac.jac_to_grad(trunk.parameters(), aggregator)
+
+    return epoch_timer(workload, nn.ModuleList([trunk, *heads]).parameters(), backward)
+
+
+def torchjd_autogram(workload):
+    use_gpu_if_any()
+    trunk, heads = make_trunk(workload), [make_head(workload) for _ in range(workload.tasks)]
+    options = {"c": 0.5} if workload.method == "CAGrad" else {}
+    weighting = getattr(aggregation, f"{workload.method}Weighting")(**options)
+    # With a batch axis it would give the Gram matrix between rows, not between tasks.
+    engine = autogram.Engine(trunk, batch_dim=None)
+
+    def backward(x, labels):
+        features = trunk(x[0])
+        pairs = zip(heads, labels, strict=True)
+        losses = torch.stack([loss_of(head(features), y) for head, y in pairs])
+        losses.backward(weighting(engine.compute_gramian(losses)))
 
     return epoch_timer(workload, nn.ModuleList([trunk, *heads]).parameters(), backward)
 
@@ -147,14 +164,14 @@ def make_trunk(workload):
         blocks = [(nn.Conv2d(a, b, 5), nn.MaxPool2d(2), nn.ReLU()) for a, b in ((1, 10), (10, 20))]
         return nn.Sequential(*blocks[0], *blocks[1], nn.Flatten(), *dense(320, 50))
     return nn.Sequential(
-        *(dense(256, 512, 256) if workload.network == "mlp" else dense(499, *EXPERT_UNITS))
+        *(dense(*workload.widths) if workload.network == "mlp" else dense(499, *EXPERT_UNITS))
     )
 
 
 def make_head(workload):
     if workload.network == "lenet":
         return nn.Sequential(*dense(50, 50), nn.Linear(50, 10))
-    width = 256 if workload.network == "mlp" else EXPERT_UNITS[-1]
+    width = workload.widths[-1] if workload.network == "mlp" else EXPERT_UNITS[-1]
     return nn.Sequential(*dense(width, TOWER_UNITS), nn.Linear(TOWER_UNITS, 1))
 
 
