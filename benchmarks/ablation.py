@@ -35,7 +35,7 @@ SPEED_UPS = {
     "Fused Adam": (with_ids(1_040_000), "tensorflow_adam.fuse", lambda o: o),
     "Sparse lookups": (
         with_ids(1_040_000, method="PCGrad"),
-        "embeddings._find_lookups",
+        "staging.large_tables",
         lambda *_: [],
     ),
     "Many steps a call": (Workload("mmoe"), "loop._MOST_STEPS_A_CALL", 1),

@@ -84,7 +84,10 @@ def mlp(workload, tasks):
     width, first, second = workload.widths
     dropout = [layers.Dropout(workload.dropout)] if workload.dropout else []
     return mtl.models.shared_bottom(
-        keras.Input((width,)), tasks, bottom_units=(first, *dropout, second), tower_units=TOWER_UNITS
+        keras.Input((width,)),
+        tasks,
+        bottom_units=(first, *dropout, second),
+        tower_units=TOWER_UNITS,
     )
 
 

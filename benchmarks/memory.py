@@ -1,6 +1,6 @@
 """Peak memory, each case in a new process. Needs Linux.
 
-python -m benchmarks.memory [copies] [table] [streaming] [tasks]
+python -m benchmarks.memory [copies] [balancers] [table] [streaming] [tasks]
 """
 
 import multiprocessing
@@ -11,9 +11,11 @@ from concurrent.futures import ProcessPoolExecutor
 
 import keras
 import numpy as np
+from keras import layers
 
 import mtl_keras as mtl
 from benchmarks.timing import frame_of, problem, run, seconds
+from tests.helpers import BALANCERS
 
 
 def isolated(function, *arguments):
@@ -25,40 +27,60 @@ def peak():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-WIDTH = 6144
-COPY = WIDTH**2 * 4 / 2**20
+COPY = 144  # MB
+# Each has that many weights: its input's shape, and its layers.
+TRUNKS = {
+    "One dense layer": ((6144,), lambda: [layers.Dense(6144, "relu")]),
+    "9 dense layers with batch normalisation": (
+        (2048,),
+        lambda: [
+            part for _ in range(9) for part in (layers.Dense(2048), layers.BatchNormalization())
+        ],
+    ),
+    "16 convolutions": (
+        (4, 4, 512),
+        lambda: [*(layers.Conv2D(512, 3, padding="same") for _ in range(16)), layers.Flatten()],
+    ),
+}
 
 
-def wide_trunk(balancer, jit_compile):
-    (tasks, x, y), before = problem(10, 80, WIDTH), peak()
-    model = mtl.models.shared_bottom(keras.Input((WIDTH,)), tasks, bottom_units=WIDTH)
+def large_trunk(name, balancer, jit_compile):
+    (tasks, _, y), (shape, make), before = problem(10, 80), TRUNKS[name], peak()
+    x = np.random.default_rng(0).standard_normal((80, *shape), "float32")
+    model = mtl.models.shared_bottom(keras.Input(shape), tasks, bottom_units=make())
     model.compile("adam", balancer=balancer, jit_compile=jit_compile)
     model.fit(x, y, 32, verbose=0)
     return peak() - before
 
 
+def weigh(name, balancers, jit_compile="auto"):
+    unbalanced = isolated(large_trunk, name, None, jit_compile)
+    for balancer in balancers:
+        total = isolated(large_trunk, name, balancer, jit_compile)
+        print(
+            f"|{name}, jit_compile={jit_compile}|{balancer}|{total:.0f} MB|"
+            f"{total / unbalanced:.2f}x|{(total - unbalanced) / COPY:.1f} copies|",
+            flush=True,
+        )
+
+
 def copies():
     """What balancing 10 tasks adds, in copies of a trunk so large that it dwarfs all else."""
-    settings = {
-        "MGDA": mtl.balancers.MGDA(),
-        "GradDrop": mtl.balancers.GradDrop(),
-        "MGDA-UB": mtl.balancers.MGDA(gradients="representation"),
-    }
-    for jit_compile in ("auto", False):
-        unbalanced = isolated(wide_trunk, None, jit_compile)
-        for name, balancer in settings.items():
-            total = isolated(wide_trunk, balancer, jit_compile)
-            print(
-                f"|{name}, jit_compile={jit_compile}|{total:.0f} MB|{total / unbalanced:.2f}x|"
-                f"{(total - unbalanced) / COPY:.1f} copies|",
-                flush=True,
-            )
+    for name in TRUNKS:
+        for jit_compile in ("auto", False):
+            weigh(name, ["MGDA", "GradDrop"], jit_compile)
+
+
+def balancers():
+    """The same for every balancer that reads the Gram matrix."""
+    kinds = (cls for cls in BALANCERS if issubclass(cls, mtl.balancers.GramBalancer))
+    weigh("One dense layer", [*(cls.__name__ for cls in kinds), "GradNorm"])
 
 
 def large_table(balancer):
     (tasks, _, y), before = problem(10, 1024), peak()
-    vectors = keras.layers.Embedding(1_000_000, 16)(keras.Input((8,), dtype="int32"))
-    model = mtl.models.shared_bottom(keras.layers.Flatten()(vectors), tasks)
+    vectors = layers.Embedding(1_000_000, 16)(keras.Input((8,), dtype="int32"))
+    model = mtl.models.shared_bottom(layers.Flatten()(vectors), tasks)
     model.compile("adam", balancer=balancer)
     model.fit(np.random.default_rng(0).integers(1_000_000, size=(1024, 8)), y, 256, verbose=0)
     return peak() - before
@@ -105,4 +127,4 @@ def tasks():
 
 
 if __name__ == "__main__":
-    run(copies, table, streaming, tasks)
+    run(copies, balancers, table, streaming, tasks)

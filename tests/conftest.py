@@ -18,6 +18,16 @@ def _seeded():
     keras.config.set_dtype_policy("float32")
 
 
+@pytest.fixture
+def many_stages(monkeypatch):
+    """Cuts even a small trunk wherever it can be cut."""
+    staging = "mtl_keras.training.fast.staging"
+    monkeypatch.setattr(f"{staging}._LEAST_SAVING", float("-inf"))
+    monkeypatch.setattr(f"{staging}.EXACT_COLUMNS", 0)
+    monkeypatch.setattr(f"{staging}.entries", lambda symbol, rows: 0)
+    monkeypatch.setattr(f"{staging}._MOST_ENTRIES_HELD", 0)
+
+
 def pytest_addoption(parser):
     parser.addoption("--models", type=int, default=8, help="how many the differential tests draw")
 

@@ -32,6 +32,10 @@ class GradDrop(GradientBalancer):
         self.leaks = self.per_task("leak", self.leak, default=0.0)
         self.generator = self.add_seed(self.seed)
 
+    @property
+    def is_entrywise(self) -> bool:
+        return type(self).direction is GradDrop.direction
+
     def direction(self, jacobian: Sequence[Tensor], batch: Batch) -> list[Tensor]:
         weights, leaks = ops.unstack(batch.loss_weights), ops.unstack(ops.array(self.leaks))
         return [self._drop(ops.unstack(block), weights, leaks) for block in jacobian]

@@ -10,7 +10,8 @@ from mtl_keras import checks
 from mtl_keras.balancers import float64
 from mtl_keras.balancers.base import Balancer
 from mtl_keras.balancers.batch import Batch
-from mtl_keras.balancers.gram import Gram, products, rounding
+from mtl_keras.balancers.gram import Gram
+from mtl_keras.balancers.jacobian import Block, Products
 from mtl_keras.tasks import Task
 from mtl_keras.transaction import Transaction
 from mtl_keras.types import Tensor
@@ -28,6 +29,11 @@ class GradientBalancer(Balancer):
 
     needs_losses = False
     needs_whole_tables = False
+
+    @property
+    def is_entrywise(self) -> bool:
+        """Whether `direction` treats each column alone, and so may get a few at a time."""
+        return False
 
     def direction(self, jacobian: Sequence[Tensor], batch: Batch) -> list[Tensor]:
         """Maps blocks of gradients, each (tasks, n), to blocks of the direction, each (n,).
@@ -114,24 +120,22 @@ class GramBalancer(GradientBalancer):
 
     def solve(
         self,
-        jacobian: Callable[[], Sequence[Tensor]],
+        products: Callable[[], Products],
         batch: Batch,
         factors: Tensor | None = None,
-        sizes: Sequence[int] = (),
     ) -> Tensor:
-        """This step's weights in float64. `jacobian` runs only when they are due.
+        """This step's weights in float64.
 
         Args:
+            products: Gives J J'. It runs only when the weights are due.
             factors: Multiply the gradients, one for each task, before the method sees them.
-            sizes: As for `gram.products`.
         """
         epsilons = []
 
         def measure() -> Tensor:
-            blocks = jacobian()
-            epsilons.append(rounding(blocks, sizes))
-            with float64.enabled():
-                return products(blocks, sizes)
+            matrix, epsilon = products()
+            epsilons.append(epsilon)
+            return matrix
 
         def skip() -> Tensor:
             with float64.enabled():
@@ -164,6 +168,6 @@ class GramBalancer(GradientBalancer):
     def _combine(self, jacobian: Any, dtype: str, batch: Batch) -> Tensor:
         with float64.enabled():
             precise = float64.cast(jacobian)
-            block = precise if dtype == "float64" else float64.cast(jacobian, "float32")
-            weights = float64.cast(self.solve(lambda: [block], batch))
+            block = Block(precise if dtype == "float64" else float64.cast(jacobian, "float32"))
+            weights = float64.cast(self.solve(block.products, batch))
             return float64.cast(float64.xp.sum(weights[:, None] * precise, axis=0), dtype)

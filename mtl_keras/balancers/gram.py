@@ -1,22 +1,12 @@
 """The tasks-by-tasks matrix of dot products between gradients."""
 
 import dataclasses
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
-
-import keras
-import numpy as np
-from keras import ops
 
 from mtl_keras.balancers import float64
 from mtl_keras.balancers.float64 import xp
 from mtl_keras.types import Tensor
-
-# Up to this many columns, products are taken in float64. Beyond, it would slow the step.
-_EXACT_COLUMNS = 8192
-# A matrix product makes its own copy of a factor, so a large block goes piece by piece.
-_MOST_ENTRIES_A_PRODUCT = 2**19
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,45 +75,3 @@ class Gram:
     def significant(self, eigenvalues: Tensor) -> Tensor:
         """Which eigenvalues of the cosines stand clear of rounding."""
         return eigenvalues > self.matrix.shape[0] * self.epsilon * xp.max(eigenvalues)
-
-
-def products(jacobian: Sequence[Tensor], sizes: Sequence[int] = ()) -> Tensor:
-    """J J' in float64, from J's blocks of columns, each shaped (tasks, n).
-
-    Args:
-        sizes: The blocks' full widths, if some leave out columns of zeros. They set the precision,
-            so that leaving columns out does not change which gradients count as dependent.
-    """
-    pairs = zip(jacobian, _are_exact(jacobian, sizes), strict=True)
-    blocks = [float64.cast(b, "float64" if is_exact else _dtype(b)) for b, is_exact in pairs]
-    return sum(map(_product, blocks))
-
-
-def _product(block: Tensor) -> Tensor:
-    tasks, columns = block.shape
-    if None in (tasks, columns) or tasks * columns < 2 * _MOST_ENTRIES_A_PRODUCT:
-        return float64.cast(xp.matmul(block, xp.transpose(block)))
-    width = _MOST_ENTRIES_A_PRODUCT // tasks
-
-    def add(index: Tensor, total: Tensor) -> Tensor:
-        return total + _product(ops.slice(block, (0 * index, index * width), (tasks, width)))
-
-    count = columns // width
-    return ops.fori_loop(0, count, add, _product(block[:, count * width :]))
-
-
-def rounding(jacobian: Sequence[Tensor], sizes: Sequence[int] = ()) -> float:
-    """The relative error in `products(jacobian, sizes)`."""
-    if all(_dtype(block) == "float64" for block in jacobian):
-        return float(np.finfo("float64").eps)
-    single = float(np.finfo("float32").eps)
-    return single**2 if all(_are_exact(jacobian, sizes)) else single
-
-
-def _dtype(block: Tensor) -> str:
-    return keras.backend.standardize_dtype(block.dtype)
-
-
-def _are_exact(jacobian: Sequence[Tensor], sizes: Sequence[int]) -> list[bool]:
-    widths = sizes or [block.shape[1] for block in jacobian]
-    return [width is not None and width <= _EXACT_COLUMNS for width in widths]

@@ -52,7 +52,7 @@ def with_task_name(key):
     return key if figure == "loss" or key.startswith("weight ") else f"{stage}zeta_{figure}"
 
 
-def test_the_fast_path_equals_the_plain_one_under_balancers_and_missing_labels(seed):
+def test_the_fast_path_equals_the_plain_one_under_balancers_and_missing_labels(seed, request):
     def result(nudge=0.0, **options):
         drawn = draw(seed, min_tasks=2, fixes_modes=True)
         model = mtl.MultiTaskModel(drawn.inputs, drawn.outputs)
@@ -64,6 +64,8 @@ def test_the_fast_path_equals_the_plain_one_under_balancers_and_missing_labels(s
             weight.assign(array(weight) * np.float32(1 + nudge))
         return train(model, drawn)
 
+    if seed % 4 < 2:  # So that layers as small as these are treated as large ones are.
+        request.getfixturevalue("many_stages")
     plain, fast = result(optimize=False, **UNTRACED), result(**[{}, QUICK][seed % 2])
     assert fast.keys() == plain.keys()
     apart = gap(fast, plain)

@@ -11,6 +11,7 @@ from keras import layers, ops
 
 import mtl_keras as mtl
 from mtl_keras import Task
+from mtl_keras.balancers.jacobian import Block
 from tests.helpers import (
     BACKEND,
     QUICK,
@@ -514,7 +515,7 @@ def test_the_solve_moves_to_the_cpu_from_a_device_without_float64(name, monkeypa
     expected = array(balancer.combine(jacobian))
     monkeypatch.setattr(mtl.balancers.float64, "_DEVICES_WITHOUT_FLOAT64", ("meta",))
     batch = mtl.balancers.Batch(ops.ones(2), ops.ones(2, "bool"), ops.ones(2))
-    blocks = [ops.convert_to_tensor(jacobian)]
+    block = Block(ops.convert_to_tensor(jacobian))
     with keras.device("meta"):
-        weights = balancer.solve(lambda: blocks, batch)
+        weights = balancer.solve(block.products, batch)
     close(array(weights) @ jacobian, expected)

@@ -12,6 +12,8 @@ from mtl_keras.types import Logs, Tensor
 
 Extras = TypeVar("Extras")
 Cotangents = Sequence[Tensor | None]
+ByTask = Cotangents | Tensor | None
+"""One output's cotangent for each task: a list, or a stack with a first axis of tasks."""
 State = Callable[[], Sequence[Sequence[keras.Variable]]]
 """Returns a step's variables, grouped as in the `state` of Keras's steps on JAX."""
 
@@ -22,12 +24,18 @@ class Pullback(Protocol):
     def __call__(self, cotangents: Cotangents, wanted: Sequence[int]) -> list[Tensor | None]:
         """The gradients of the sources numbered in `wanted`."""
 
-    def each(self, cotangents: Sequence[Cotangents], wanted: Sequence[int]) -> list[Tensor]:
+    def each(self, cotangents: Sequence[ByTask], tasks: int, wanted: Sequence[int]) -> list[Tensor]:
         """The same for several tasks: for each wanted source, a (tasks, size) matrix."""
 
 
-def stack_cotangents(by_task: Cotangents) -> Tensor | None:
+def of_task(cotangents: Sequence[ByTask], task: int) -> Cotangents:
+    return [None if by_task is None else by_task[task] for by_task in cotangents]
+
+
+def stack_cotangents(by_task: ByTask) -> Tensor | None:
     """One output's cotangents along a first axis of tasks, or None if no task has one."""
+    if not isinstance(by_task, list):
+        return by_task
     like = next((cotangent for cotangent in by_task if cotangent is not None), None)
     if like is None:
         return None
@@ -53,6 +61,10 @@ class Backend(abc.ABC):
         """
         old = ops.cast(weight.value, value.dtype)
         return ops.stop_gradient(value) + (old - ops.stop_gradient(old)), []
+
+    def after(self, results: Any) -> contextlib.AbstractContextManager[Any]:
+        """A context for work that should not take its memory until these tensors are computed."""
+        return contextlib.nullcontext()
 
     def dense(self, gradient: Tensor) -> Tensor:
         return gradient

@@ -7,7 +7,14 @@ import jax
 import jax.numpy as jnp
 import keras
 
-from mtl_keras.training.backend.base import Backend, Cotangents, Extras, State
+from mtl_keras.training.backend.base import (
+    Backend,
+    ByTask,
+    Cotangents,
+    Extras,
+    State,
+    stack_cotangents,
+)
 from mtl_keras.transaction import Transaction
 from mtl_keras.types import Logs, Tensor
 
@@ -20,13 +27,12 @@ class _Pullback:
         (gradients,) = self._vjp(self._filled(cotangents))
         return [gradients[i] for i in wanted]
 
-    def each(self, cotangents: Sequence[Cotangents], wanted: Sequence[int]) -> list[Tensor]:
-        stacked = [jnp.stack(seeds) for seeds in zip(*map(self._filled, cotangents), strict=True)]
-
-        def one_task(_: None, seeds: list[Tensor]) -> tuple[None, list[Tensor]]:
+    def each(self, cotangents: Sequence[ByTask], tasks: int, wanted: Sequence[int]) -> list[Tensor]:
+        def one_task(_: None, seeds: Cotangents) -> tuple[None, list[Tensor]]:
             return None, list(map(jnp.ravel, self(seeds, wanted)))
 
-        return jax.lax.scan(one_task, None, stacked, unroll=self._unroll)[1]
+        stacked = list(map(stack_cotangents, cotangents))
+        return jax.lax.scan(one_task, None, stacked, tasks, unroll=self._unroll)[1]
 
     def _filled(self, cotangents: Cotangents) -> list[Tensor]:
         pairs = zip(self._outputs, cotangents, strict=True)

@@ -26,6 +26,9 @@ class TensorFlow(Backend):
             outputs, extras = function(watched)
         return outputs, extras, TapePullback(tape, outputs, watched)
 
+    def after(self, results: Any) -> contextlib.AbstractContextManager[Any]:
+        return tf.control_dependencies(list(filter(tf.is_tensor, tf.nest.flatten(results))))
+
     def dense(self, gradient: Tensor) -> Tensor:
         return tf.convert_to_tensor(gradient)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from mtl_keras import devices, keras_internals
-from mtl_keras.training.backend.base import Cotangents, stack_cotangents
+from mtl_keras.training.backend.base import ByTask, Cotangents, of_task, stack_cotangents
 from mtl_keras.types import Tensor
 
 _MOST_TASKS_UNROLLED = 3  # A loop is traced once for all tasks, but costs as much as a few.
@@ -23,11 +23,11 @@ class TapePullback:
         outputs, seeds = zip(*pairs, strict=True)
         return self._tape.gradient(list(outputs), [self._sources[i] for i in wanted], list(seeds))
 
-    def each(self, cotangents: Sequence[Cotangents], wanted: Sequence[int]) -> list[Tensor]:
+    def each(self, cotangents: Sequence[ByTask], tasks: int, wanted: Sequence[int]) -> list[Tensor]:
         """Each task writes its row in place; stacking rows would hold each twice."""
-        sources, count = [self._sources[i] for i in wanted], len(cotangents)
+        sources = [self._sources[i] for i in wanted]
         # Zeros would be folded into a constant, and kept.
-        blocks = [tf.raw_ops.Empty(shape=(count, tf.size(s)), dtype=s.dtype) for s in sources]
+        blocks = [tf.raw_ops.Empty(shape=(tasks, tf.size(s)), dtype=s.dtype) for s in sources]
         in_xla = keras_internals.is_inside_xla()
 
         def write(task: Tensor, blocks: list[Tensor], seeds: Cotangents) -> list[Tensor]:
@@ -38,20 +38,20 @@ class TapePullback:
             return [tf.raw_ops.InplaceUpdate(x=b, i=index, v=row) for b, row in pairs]
 
         # XLA keeps to an order only in a loop, and devices cannot exchange values inside one.
-        if not in_xla and (count <= _MOST_TASKS_UNROLLED or devices.replicas() > 1):
+        if not in_xla and (tasks <= _MOST_TASKS_UNROLLED or devices.replicas() > 1):
             written = [blocks]
-            for task, seeds in enumerate(cotangents):
+            for task in range(tasks):
                 with tf.control_dependencies(written[-_TASKS_AT_ONCE:][0]):
-                    written.append(write(task, written[-1], seeds))
+                    written.append(write(task, written[-1], of_task(cotangents, task)))
             return written[-1]
-        stacked = [stack_cotangents(seeds) for seeds in zip(*cotangents, strict=True)]
+        stacked = list(map(stack_cotangents, cotangents))
 
         def advance(task: Tensor, blocks: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
             seeds = [None if stack is None else tf.gather(stack, task) for stack in stacked]
             return task + 1, write(task, blocks, seeds)
 
         _, blocks = tf.while_loop(
-            lambda task, _: task < count, advance, (0, blocks), parallel_iterations=_TASKS_AT_ONCE
+            lambda task, _: task < tasks, advance, (0, blocks), parallel_iterations=_TASKS_AT_ONCE
         )
         return blocks
 

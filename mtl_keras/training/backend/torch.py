@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import torch
 
-from mtl_keras.training.backend.base import Backend, Cotangents, Extras, State
+from mtl_keras.training.backend.base import Backend, ByTask, Cotangents, Extras, State, of_task
 from mtl_keras.transaction import Transaction
 from mtl_keras.types import Logs, Tensor
 
@@ -29,14 +29,13 @@ class _Pullback:
             torch.autograd.grad(outputs, leaves, seeds, retain_graph=True, allow_unused=True)
         )
 
-    def each(self, cotangents: Sequence[Cotangents], wanted: Sequence[int]) -> list[Tensor]:
-        columns = zip(*(self(seeds, wanted) for seeds in cotangents), strict=True)
-        return [
-            torch.stack(
-                [(torch.zeros_like(self._leaves[i]) if g is None else g).ravel() for g in column]
-            )
-            for i, column in zip(wanted, columns, strict=True)
-        ]
+    def each(self, cotangents: Sequence[ByTask], tasks: int, wanted: Sequence[int]) -> list[Tensor]:
+        """Each task writes its row in place; stacking rows would hold each twice."""
+        blocks = [self._leaves[i].new_empty((tasks, self._leaves[i].numel())) for i in wanted]
+        for task in range(tasks):
+            for block, row in zip(blocks, self(of_task(cotangents, task), wanted), strict=True):
+                block[task] = 0 if row is None else row.ravel()
+        return blocks
 
 
 class Torch(Backend):

@@ -1,36 +1,41 @@
 """Keeps per-task gradients of a large embedding table down to the rows that a batch uses."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import keras
 from keras import ops
 
+from mtl_keras.training.fast.rows import entries
+from mtl_keras.training.graph.executor import Values
 from mtl_keras.training.graph.graph import Call, Value
 from mtl_keras.training.graph.masks import with_mask
 from mtl_keras.training.graph.sharing import Sharing
-from mtl_keras.training.step.engine import Trunk
+from mtl_keras.training.step.stage import Stage
 from mtl_keras.types import Tensor
 
 
-class SparseTrunk(Trunk):
-    """Is differentiated by a large table's rows in the batch, and not by the whole table."""
+class SparseStage(Stage):
+    """Is differentiated by a large table's rows in the batch, and not by the whole table.
 
-    def __init__(self, sharing: Sharing, values: Mapping[Value, Tensor]) -> None:
-        super().__init__(sharing)
-        self._lookups = {id(lookup.table): lookup for lookup in _find_lookups(sharing, values)}
-        replaced = {call for lookup in self._lookups.values() for call in lookup.calls}
-        self.calls = [call for call in self.calls if call not in replaced]
+    Args:
+        tables: For each such table, the calls that read it.
+    """
+
+    def __init__(
+        self, calls: Sequence[Call], tables: Sequence[Sequence[Call]], values: Values
+    ) -> None:
+        super().__init__(calls)
+        self._lookups = {id(own[0].weights[0]): _Lookup(own, values) for own in tables}
         self.sources = [
             self._lookups[id(w)].rows if id(w) in self._lookups else w for w in self.weights
         ]
 
-    def start(self, sources: Sequence[Tensor]) -> dict[Value, Tensor]:
-        values: dict[Value, Tensor] = {}
+    def start(self, sources: Sequence[Tensor]) -> tuple[Sequence[Call], Values]:
+        values: Values = {}
         for weight, source in zip(self.weights, sources, strict=True):
             if lookup := self._lookups.get(id(weight)):
                 values |= lookup.outputs(source)
-        return values
+        return [call for call in self.calls if values.keys().isdisjoint(call.outputs)], values
 
     def gradient(self, weight: keras.Variable, by_source: Tensor) -> Tensor:
         lookup = self._lookups.get(id(weight))
@@ -44,9 +49,8 @@ class _Lookup:
     and the other rows get 0.
     """
 
-    def __init__(
-        self, table: keras.Variable, calls: Sequence[Call], values: Mapping[Value, Tensor]
-    ) -> None:
+    def __init__(self, calls: Sequence[Call], values: Values) -> None:
+        (table,) = calls[0].weights
         self.table, self.calls = table, calls
         self._inputs = [ops.cast(values[call.inputs[0]], "int32") for call in calls]
         ids = ops.concatenate([ops.ravel(ids) for ids in self._inputs])
@@ -68,10 +72,10 @@ class _Lookup:
         return ops.segment_sum(rows, self._ids, self.table.shape[0])
 
 
-def _find_lookups(sharing: Sharing, values: Mapping[Value, Tensor]) -> list[_Lookup]:
-    """The shared tables that have more rows than the batch has ids."""
+def large_tables(sharing: Sharing, among: Sequence[Call], values: Values) -> list[list[Call]]:
+    """For each shared table that has more rows than the batch has ids, the calls that read it."""
     by_layer: dict[keras.Layer, list[Call]] = {}
-    for call in sharing.trunk:
+    for call in among:
         if type(call.operation) is keras.layers.Embedding:
             by_layer.setdefault(call.operation, []).append(call)
     if not by_layer:  # An eager step comes here for every batch.
@@ -82,8 +86,7 @@ def _find_lookups(sharing: Sharing, values: Mapping[Value, Tensor]) -> list[_Loo
         if not is_plain or any(call.inputs[0] not in values for call in calls):
             continue
         (table,) = layer.weights
-        # An axis of unknown length, usually the batch's, counts as 256.
-        ids = sum(math.prod(n or 256 for n in values[call.inputs[0]].shape) for call in calls)
+        ids = sum(entries(values[call.inputs[0]]) for call in calls)
         if uses[id(table)] == len(calls) and sharing.is_shared(table) and ids < layer.input_dim:
-            lookups.append(_Lookup(table, calls, values))
+            lookups.append(calls)
     return lookups

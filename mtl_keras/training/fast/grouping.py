@@ -53,4 +53,5 @@ class Grouping:
         settings = layers.fusion_key(call.operation, call.inputs[0].symbol)
         # A layer that no loss reaches must get no gradient, rather than a gradient of 0.
         is_trained = bool(self.sharing.users[call])
-        return settings and (settings, call.training, self._origins[call.inputs[0]], is_trained)
+        rows = self._origins.get(call.inputs[0], call)  # A stage may have calls of its own making.
+        return settings and (settings, call.training, rows, is_trained)

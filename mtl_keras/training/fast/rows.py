@@ -1,5 +1,6 @@
 """Which calls are known to treat each row of a batch alone."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,12 @@ _OPERATIONS_ON_AXES = ("Stack", "Concatenate", "Mean", "Sum")
 def is_known(part: Any) -> bool:
     """Whether Keras or this package defines it."""
     return getattr(part, "__module__", "").startswith(("keras.", "mtl_keras."))
+
+
+def entries(tensor: Any, rows: int | None = None) -> int:
+    """Its size. An axis of unknown length counts as 256, or the first as `rows`."""
+    shape = tuple(tensor.shape)
+    return math.prod(n or (axis == 0 and rows) or 256 for axis, n in enumerate(shape))
 
 
 def keeps_rows(call: Call) -> bool:

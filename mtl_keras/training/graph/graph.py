@@ -59,6 +59,12 @@ class Call:
     def weights(self) -> list[keras.Variable]:
         return self.operation.weights if isinstance(self.operation, keras.Layer) else []
 
+    @property
+    def results(self) -> list[Value]:
+        """The outputs, and the other values that it yields."""
+        others = [*self.logits.values(), self.input_mask, self.notes]
+        return self.outputs + [value for value in others if value]
+
     def weights_behind(self, index: int) -> list[keras.Variable]:
         layer = hooks.find(self.operation, hooks.WeightsByOutput)
         return list(layer.weights_by_output()[index]) if layer else self.weights

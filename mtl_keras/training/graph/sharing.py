@@ -27,7 +27,7 @@ class Sharing:
     def __init__(
         self, graph: Graph, reads: Sequence[Sequence[Value]], representation: Sequence[Value] = ()
     ) -> None:
-        self.graph = graph
+        self.graph, self.num_tasks = graph, len(reads)
         self.users: dict[Call, set[int]] = defaultdict(set)
         self._weight_users: dict[int, set[int]] = defaultdict(set)
         for task, values in enumerate(reads):

@@ -4,9 +4,9 @@ import copy
 import dataclasses
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
+import keras
 from keras import ops
 
 from mtl_keras import balancers, devices
@@ -18,11 +18,16 @@ from mtl_keras.balancers import (
     LossBalancer,
     float64,
 )
+from mtl_keras.balancers.jacobian import Block, Products, total_products
 from mtl_keras.tasks import Task
+from mtl_keras.training.backend import backend
 from mtl_keras.training.graph.sharing import Sharing, trainable
 from mtl_keras.training.step.gradients import Gradients
 from mtl_keras.training.step.passes import StagedPass
 from mtl_keras.types import Tensor
+
+_ENTRIES_A_PIECE = 2**23
+_MOST_PIECES = 16  # Each is traced on its own.
 
 
 class Balancing:
@@ -61,11 +66,16 @@ class Balancing:
         return bool(self._sharing.shared_weights and (self.of_gradients or wants_norms))
 
     @property
+    def measured_weights(self) -> list[keras.Variable]:
+        """Those of which each task's own gradient is needed."""
+        if self.of_gradients and getattr(self.of_gradients, "gradients", None) != "representation":
+            return self._sharing.shared_weights
+        wants_norms = self.of_losses and self.of_losses.needs_gradient_norms
+        return self._sharing.last_shared_weights if wants_norms else []
+
+    @property
     def needs_whole_tables(self) -> bool:
-        # Each device has other rows of a table.
-        return devices.replicas() > 1 or bool(
-            self.of_gradients and self.of_gradients.needs_whole_tables
-        )
+        return bool(self.of_gradients and self.of_gradients.needs_whole_tables)
 
     def below_bounds(self, losses: Tensor) -> Tensor:
         """Which losses are lower than one of the methods admits."""
@@ -93,9 +103,10 @@ class Balancing:
         sharing, balancer = self._sharing, self.of_gradients
         unscale = 1 / scale
         if self.of_losses and self.of_losses.needs_gradient_norms:
-            blocks = staged.task_gradients(sharing.last_shared_weights)
-            squares = sum(ops.sum(ops.square(block), axis=1) for block in blocks)
-            batch = dataclasses.replace(batch, norms=ops.sqrt(squares) * unscale)
+            matrix = staged.gram_matrix(sharing.last_shared_weights).matrix
+            with float64.enabled():
+                norms = float64.cast(float64.xp.sqrt(float64.xp.diagonal(matrix)), "float32")
+            batch = dataclasses.replace(batch, norms=ops.multiply(norms, unscale))
         weights = self.weigh_losses(batch)
         own = ops.where(batch.active, weights * batch.loss_weights, 0.0)
         direction, rest = Gradients(), trainable(sharing.trunk)
@@ -125,21 +136,24 @@ class Balancing:
         summed: Gradients,
     ) -> Tensor:
         shared = self._sharing.shared_weights
-        exact = balancer.gradients == "parameters"
-        measure = (
-            partial(staged.task_gradients, shared) if exact else staged.representation_gradients
-        )
+        is_exact = balancer.gradients == "parameters"
+        is_whole = is_exact and balancer.update_every == 1 and len(staged.trunk.stages) == 1
+        held = staged.map_blocks(lambda _, block: block, shared) if is_whole else []
+
+        def products() -> Products:
+            if is_exact and not held:
+                return staged.gram_matrix(shared)
+            return total_products(b.products() for b in held or staged.representation_blocks())
+
         # Devices cannot exchange values inside a condition, so they measure at every step.
-        blocks = measure() if balancer.update_every == 1 or devices.replicas() > 1 else None
-        sizes = balancer.sizes if exact else ()
-        solved = balancer.solve(lambda: blocks or measure(), batch, loss_factors * unscale, sizes)
+        measured = products() if devices.replicas() > 1 else None
+        solved = balancer.solve(lambda: measured or products(), batch, loss_factors * unscale)
         with float64.enabled():
             weights = float64.cast(solved, "float32")
         weights = ops.multiply(weights, loss_factors)
         final = weights * batch.loss_weights
-        if exact and blocks:
-            with float64.exact_products():  # The terms may nearly cancel.
-                rows = [ops.matmul(final[None, :], block) for block in blocks]
+        if held:
+            rows = [block.weighted_sum(final) for block in held]
             summed.add(shared, map(staged.trunk.gradient, shared, rows))
         else:
             staged.add_trunk_gradients(local, final, shared)
@@ -156,11 +170,22 @@ class Balancing:
     ) -> None:
         shared = self._sharing.shared_weights
         factors = ops.where(batch.active, factors, 0.0)[:, None]
-        blocks = balancer.direction([b * factors for b in staged.task_gradients(shared)], batch)
-        summed.add(
-            shared,
-            (staged.trunk.gradient(w, b / unscale) for w, b in zip(shared, blocks, strict=True)),
-        )
+
+        def direction(matrices: Sequence[Tensor]) -> list[Tensor]:
+            return [d / unscale for d in balancer.direction([m * factors for m in matrices], batch)]
+
+        def piece_by_piece(weight: keras.Variable, block: Block) -> Tensor:
+            done: list[Tensor] = []
+            for start, stop in _pieces(weight, block.width, balancer.num_tasks):
+                with backend.after(done[-1:]):
+                    done += direction([block.columns(start, stop)])
+            return ops.concatenate(done)
+
+        if balancer.is_entrywise:
+            found = staged.map_blocks(piece_by_piece, shared)
+        else:
+            found = direction(staged.map_blocks(lambda _, block: block.columns(), shared))
+        summed.add(shared, map(staged.trunk.gradient, shared, found))
 
     def _check_suits(self, balancer: Balancer) -> None:
         name = type(balancer).__name__
@@ -178,6 +203,15 @@ class Balancing:
                 f"{name}(gradients='representation') needs one shared representation, but this "
                 "model's tasks read different features. Use gradients='parameters'."
             )
+
+
+def _pieces(weight: keras.Variable, width: int | None, tasks: int) -> list[tuple[int, int | None]]:
+    """Ranges of a block's columns, cut between the weight's rows."""
+    count = min(math.ceil(tasks * (width or 0) / _ENTRIES_A_PIECE), _MOST_PIECES)
+    if not width or count < 2:
+        return [(0, None)]
+    size = math.ceil(width / weight.shape[-1] / count) * weight.shape[-1]
+    return [(start, start + size) for start in range(0, width, size)]
 
 
 def _bound(

@@ -11,11 +11,11 @@ from keras import ops
 
 from mtl_keras.tasks import Task
 from mtl_keras.training.graph.executor import Executor, Values
-from mtl_keras.training.graph.graph import Call, Value
-from mtl_keras.training.graph.sharing import Sharing, trainable
+from mtl_keras.training.graph.sharing import Sharing
 from mtl_keras.training.objective.measuring import Measurement, Operands, measure
 from mtl_keras.training.objective.metrics import Scorer, TaskMetric
 from mtl_keras.training.objective.objective import Term
+from mtl_keras.training.step.stage import Stage
 from mtl_keras.types import Tensor
 
 Reshape = Callable[[Task, Tensor], Tensor]
@@ -36,35 +36,19 @@ class Forward(Executor):
         return ops.stack([total for total, _ in found]), [measured for _, measured in found]
 
 
-class Trunk:
-    """The shared calls, as a function that can be differentiated once for each task.
-
-    Attributes:
-        sources: For each of `weights`, what to differentiate by.
-    """
-
-    def __init__(self, sharing: Sharing) -> None:
-        self.calls: Sequence[Call] = sharing.trunk
-        self.weights = trainable(sharing.trunk)
-        self.sources: Sequence[keras.Variable | Tensor] = self.weights
-
-    def start(self, sources: Sequence[Tensor]) -> Values:
-        """What must be known before `calls` run, given the sources' values."""
-        return {}
-
-    def gradient(self, weight: keras.Variable, by_source: Tensor) -> Tensor:
-        """A weight's gradient from that of its source, which may be flat."""
-        return ops.reshape(by_source, weight.shape)
-
-
 class Engine:
     def forward(self, sharing: Sharing, copies: Sequence[tuple[Tensor, Tensor]] = ()) -> Forward:
         """Starts a pass, in which each of `copies` stands for a tensor that it equals."""
         return Forward()
 
-    def trunk(self, sharing: Sharing, values: Mapping[Value, Tensor]) -> Trunk:
-        """For a balancer that does not need a gradient for every entry of every weight."""
-        return Trunk(sharing)
+    def stages(
+        self, sharing: Sharing, values: Values, wanted: Sequence[keras.Variable]
+    ) -> list[Stage]:
+        """The trunk, for a balancer that needs each task's gradient of the `wanted` weights.
+
+        Their blocks may leave out columns of zeros.
+        """
+        return [Stage(sharing.trunk)]
 
     def scorers(self, task_metrics: Sequence[TaskMetric]) -> Sequence[Scorer]:
         return task_metrics

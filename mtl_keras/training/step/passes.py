@@ -9,16 +9,19 @@ import keras
 from keras import ops
 
 from mtl_keras import devices, keras_internals
+from mtl_keras.balancers.jacobian import Block, Products, total_products
 from mtl_keras.training.backend import backend
-from mtl_keras.training.backend.base import Cotangents, stack_cotangents
+from mtl_keras.training.backend.base import ByTask, Cotangents, stack_cotangents
 from mtl_keras.training.graph.executor import Values
 from mtl_keras.training.graph.graph import Call, Value
-from mtl_keras.training.graph.masks import mask_of, with_mask
+from mtl_keras.training.graph.masks import with_mask
 from mtl_keras.training.graph.sharing import Sharing, trainable
 from mtl_keras.training.objective.measuring import Measurement, gather
 from mtl_keras.training.objective.objective import Objective
-from mtl_keras.training.step.engine import Engine, Forward, Reshape, Trunk
+from mtl_keras.training.step.engine import Engine, Forward, Reshape
 from mtl_keras.training.step.gradients import Gradients
+from mtl_keras.training.step.stage import Stage
+from mtl_keras.training.step.trunk import T, Trunk
 from mtl_keras.types import Tensor
 
 
@@ -107,36 +110,17 @@ class StagedPass:
 
     results: Results
 
-    def __init__(self, inputs: Inputs, trunk: Trunk) -> None:
-        self._inputs, self._sharing, self.trunk = inputs, inputs.sharing, trunk
+    def __init__(self, inputs: Inputs, stages: Sequence[Stage]) -> None:
+        self._inputs, self._sharing = inputs, inputs.sharing
         self._head_weights = trainable(self._sharing.heads)
-        self._position = {id(weight): i for i, weight in enumerate(trunk.weights)}
         frontier = self._sharing.frontier
         self._entries = [(task, v) for task in frontier for v in frontier[task] if v.is_float]
-        self._exits = list(dict.fromkeys(value for _, value in self._entries))
         calls = self._sharing.trunk + self._sharing.heads
         with keras_internals.without_cudnn(call.operation for call in calls):
-            heads = self._run_heads(*self._run_trunk())
+            self.trunk = Trunk(stages, inputs.engine, self._sharing, inputs.values)
+            heads = self._run_heads(self.trunk.values, self.trunk.masks)
         self._head_penalties = heads.penalties
-        self.results = heads._replace(penalties=self._trunk_penalties + heads.penalties)
-
-    def _run_trunk(self) -> tuple[Values, Values]:
-        """The values that the heads read, and their masks."""
-        sharing = self._sharing
-        read = dict.fromkeys(v for values in sharing.frontier.values() for v in values)
-        others = [v for v in read if not v.is_float] + [c.notes for c in sharing.trunk if c.notes]
-        masked = self._exits if sharing.graph.has_masks else []
-
-        def run(sources: list[Tensor]) -> tuple[list[Tensor], Any]:
-            values = self._inputs.values | self.trunk.start(sources)
-            penalties = self._inputs.engine.forward(sharing).run(self.trunk.calls, values, True)
-            extras = [values[v] for v in others], [mask_of(values[v]) for v in masked]
-            return [values[value] for value in self._exits] + penalties, extras
-
-        outputs, (extras, masks), self._trunk = backend.differentiate(run, self.trunk.sources)
-        self._trunk_penalties = outputs[len(self._exits) :]
-        values = zip([*others, *self._exits], [*extras, *outputs], strict=False)
-        return dict(values), dict(zip(masked, masks, strict=True))
+        self.results = heads._replace(penalties=self.trunk.penalties + heads.penalties)
 
     def _run_heads(self, trunk: Values, masks: Values) -> Results:
         def run(sources: list[Tensor]) -> Results:
@@ -163,16 +147,23 @@ class StagedPass:
         cotangents = [factors] + [None] * len(self._head_penalties)
         self._head_gradients, self._arrivals = self._through_heads(cotangents)
 
-    def task_gradients(self, weights: Sequence[keras.Variable]) -> list[Tensor]:
-        """For each of these trunk weights, a (tasks, size) matrix."""
-        wanted = [self._position[id(weight)] for weight in weights]
-        return [devices.all_sum(block) for block in self._trunk.each(self._by_task, wanted)]
+    def map_blocks(
+        self, function: Callable[[keras.Variable, Block], T], weights: Sequence[keras.Variable]
+    ) -> list[T]:
+        """What `function` makes of each of these trunk weights, and of its tasks' gradients."""
+        return self.trunk.map_blocks(function, self._by_task, weights)
 
-    def representation_gradients(self) -> list[Tensor]:
-        """For each output of the trunk, a (tasks, size) matrix."""
-        stacks = map(stack_cotangents, zip(*self._by_task, strict=True))
-        blocks = (ops.reshape(s, (len(self._by_task), -1)) for s in stacks if s is not None)
-        return [devices.all_concatenate(ops.cast(block, "float32"), axis=1) for block in blocks]
+    def gram_matrix(self, weights: Sequence[keras.Variable]) -> Products:
+        """The products of the tasks' gradients of these trunk weights."""
+        return total_products(self.map_blocks(lambda _, block: block.products(), weights))
+
+    def representation_blocks(self) -> list[Block]:
+        """The tasks' gradients of each output of the trunk."""
+        stacks = [
+            stack for stack in map(stack_cotangents, self._by_task.values()) if stack is not None
+        ]
+        flat = (ops.cast(ops.reshape(stack, (stack.shape[0], -1)), "float32") for stack in stacks)
+        return [Block(devices.all_concatenate(matrix, axis=1)) for matrix in flat]
 
     def add_head_gradients(self, gradients: Gradients, factors: Tensor) -> None:
         by_task = ops.unstack(factors)
@@ -192,7 +183,7 @@ class StagedPass:
                 for (task, value), c in self._arrivals.items()
                 if task is not None
             }
-            self._add_from_trunk(gradients, self._merge(weighted, None), weights)
+            self.trunk.add_gradients(gradients, _merge(weighted), None, weights)
 
     def add_penalty_gradients(self, gradients: Gradients, factor: Tensor) -> None:
         arrivals: dict[tuple[int | None, Value], Tensor] = {}
@@ -200,15 +191,13 @@ class StagedPass:
             own, arrivals = self._through_heads([None] + [factor] * len(self._head_penalties))
             gradients.add(self._head_weights, own)
         if self.results.penalties:
-            self._add_from_trunk(gradients, self._merge(arrivals, factor), self.trunk.weights)
+            self.trunk.add_gradients(gradients, _merge(arrivals), factor, self.trunk.weights)
 
     @cached_property
-    def _by_task(self) -> list[Cotangents]:
-        no_penalties = [None] * len(self._trunk_penalties)
-        return [
-            [self._arrivals.get((term.index, value)) for value in self._exits] + no_penalties
-            for term in self._inputs.objective.terms
-        ]
+    def _by_task(self) -> dict[Value, ByTask]:
+        terms = self._inputs.objective.terms
+        exits = dict.fromkeys(value for _, value in self._entries)
+        return {v: [self._arrivals.get((term.index, v)) for term in terms] for v in exits}
 
     def _through_heads(self, cotangents: Cotangents) -> tuple[list[Any], dict[Any, Tensor]]:
         count = len(self._head_weights)
@@ -216,16 +205,9 @@ class StagedPass:
         arrivals = zip(self._entries, found[count:], strict=True)
         return found[:count], {key: backend.dense(c) for key, c in arrivals if c is not None}
 
-    def _merge(self, arrivals: Mapping[Any, Tensor], penalty_factor: Tensor | None) -> Cotangents:
-        sums: Values = {}
-        for (_, value), cotangent in arrivals.items():
-            sums[value] = sums[value] + cotangent if value in sums else cotangent
-        return [sums.get(v) for v in self._exits] + [penalty_factor] * len(self._trunk_penalties)
 
-    def _add_from_trunk(
-        self, gradients: Gradients, cotangents: Cotangents, weights: Sequence[keras.Variable]
-    ) -> None:
-        found = self._trunk(cotangents, [self._position[id(weight)] for weight in weights])
-        for weight, gradient in zip(weights, found, strict=True):
-            if gradient is not None:
-                gradients.add([weight], [self.trunk.gradient(weight, backend.dense(gradient))])
+def _merge(arrivals: Mapping[tuple[int | None, Value], Tensor]) -> Values:
+    sums: Values = {}
+    for (_, value), cotangent in arrivals.items():
+        sums[value] = sums[value] + cotangent if value in sums else cotangent
+    return sums

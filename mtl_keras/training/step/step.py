@@ -10,7 +10,6 @@ from keras import ops
 
 from mtl_keras import devices
 from mtl_keras.balancers import Batch, float64
-from mtl_keras.balancers.gram import products
 from mtl_keras.ties import by_feature
 from mtl_keras.training.backend import backend
 from mtl_keras.training.graph.sharing import Sharing
@@ -20,10 +19,11 @@ from mtl_keras.training.objective.measuring import Measurement, outcome
 from mtl_keras.training.objective.objective import Objective
 from mtl_keras.training.objective.penalties import WeightPenalties
 from mtl_keras.training.step.balancing import Balancing
-from mtl_keras.training.step.engine import Engine, Trunk
+from mtl_keras.training.step.engine import Engine
 from mtl_keras.training.step.faults import Faults
 from mtl_keras.training.step.gradients import Gradients
 from mtl_keras.training.step.passes import Inputs, StagedPass, WholePass
+from mtl_keras.training.step.stage import Stage
 from mtl_keras.training.step.turns import Turns
 from mtl_keras.training.step.updates import Updates
 from mtl_keras.transaction import Transaction
@@ -116,12 +116,13 @@ class Step:
         """The products of the tasks' gradients on the shared weights. NaN marks "no label"."""
         with Transaction():
             inputs = dataclasses.replace(self._start(data, training=True)[0], reshape=None)
-            staged = StagedPass(inputs, self.engine.trunk(self.sharing, inputs.values))
+            shared = self.sharing.shared_weights
+            staged = StagedPass(inputs, self.engine.stages(self.sharing, inputs.values, shared))
             divisors = self._summarise(staged.results.measurements)[1]
             staged.backward_through_heads(ops.divide_no_nan(1.0, divisors))
-            blocks = staged.task_gradients(self.sharing.shared_weights)
+            matrix = staged.gram_matrix(shared).matrix
         with float64.enabled():
-            matrix = float64.cast(products(blocks), "float32")
+            matrix = float64.cast(matrix, "float32")
         labelled = ops.stack([m.count for m in staged.results.measurements]) * divisors > 0
         return ops.where(labelled[:, None] & labelled, matrix, np.nan)
 
@@ -136,8 +137,9 @@ class Step:
 
     def _staged_pass(self, inputs: Inputs) -> StagedPass:
         if self.balancing.needs_whole_tables:
-            return StagedPass(inputs, Trunk(self.sharing))
-        return StagedPass(inputs, self.engine.trunk(self.sharing, inputs.values))
+            return StagedPass(inputs, [Stage(self.sharing.trunk)])
+        wanted = self.balancing.measured_weights
+        return StagedPass(inputs, self.engine.stages(self.sharing, inputs.values, wanted))
 
     def _summarise(self, measurements: Sequence[Measurement]) -> tuple[Batch, Tensor]:
         """The batch across all devices, and what each task's total is divided by."""
