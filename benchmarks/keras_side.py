@@ -69,12 +69,18 @@ def stock_keras(workload):
 def epoch_timer(model, x, y, workload):
     def epoch():
         marks = []
+
+        def finish(*_):
+            marks.append(time.perf_counter())
+            model.stop_training = True
+
         clock = keras.callbacks.LambdaCallback(
             on_epoch_begin=lambda *_: marks.append(time.perf_counter()),
-            on_epoch_end=lambda *_: marks.append(time.perf_counter()),
+            on_epoch_end=finish,
             on_train_batch_end=(lambda batch, logs: None) if workload.watched else None,
         )
-        model.fit(x if len(x) > 1 else x[0], y, workload.batch_size, callbacks=[clock], verbose=0)
+        # One epoch of a long run, since only a long run is worth compiling for.
+        model.fit(x if len(x) > 1 else x[0], y, workload.batch_size, 1000, 0, [clock])
         return marks[1] - marks[0]
 
     return epoch

@@ -169,6 +169,18 @@ def adam_moments(adam: keras.Optimizer, variable: Any) -> tuple[keras.Variable, 
     return adam._momentums[index], adam._velocities[index]
 
 
+class Adam(keras.optimizers.Adam):
+    """On PyTorch, Keras moves all weights in one call of a private method."""
+
+    def update_all(
+        self, gradients: Sequence[Tensor], weights: Sequence[keras.Variable], learning_rate: Tensor
+    ) -> None:
+        raise NotImplementedError
+
+    def _backend_update_step(self, *arguments: Any) -> None:
+        self.update_all(*arguments)
+
+
 def monitor_mode(metric: keras.Metric) -> str | None:
     """The `mode` for a callback that monitors this metric, or None if Keras does not know it."""
     return {"up": "max", "down": "min"}.get(getattr(metric, "_direction", None) or "")
@@ -189,7 +201,7 @@ def backup_paths(callback: keras.callbacks.BackupAndRestore) -> tuple[str, str]:
     return callback._weights_path, callback._training_metadata_path
 
 
-# XLA.
+# XLA, and TensorFlow's graphs.
 
 
 def admits_xla(layer: keras.Layer | None = None) -> bool:
@@ -202,6 +214,11 @@ def is_inside_xla() -> bool:
     import tensorflow as tf
 
     return bool(tf.__internal__.get_enclosing_xla_context())
+
+
+def is_lowered(node: Any) -> bool:
+    """Whether a loop or condition was traced for TensorFlow's usual executor only."""
+    return "_lower_using_switch_merge" in node.attr
 
 
 # The model.

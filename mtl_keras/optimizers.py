@@ -15,8 +15,8 @@ from mtl_keras.types import Tensor
 class LazyAdam(keras.optimizers.Adam):
     """Adam that leaves alone the embedding rows with no gradient in the batch.
 
-    Adam moves every row at every step, as momentum runs out, so results differ. On TensorFlow,
-    and without a gradient balancer, a step then costs only the rows in use. Arguments are Adam's.
+    Adam moves every row at every step, as momentum runs out, so results differ. On TensorFlow and
+    JAX, without a gradient balancer, a step then costs only the rows in use. Arguments are Adam's.
     """
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
@@ -32,7 +32,7 @@ class LazyAdam(keras.optimizers.Adam):
             super().update_step(gradient, variable, learning_rate)
             return
         slices = type(gradient)
-        ids = gradient.indices if hasattr(gradient, "dense_shape") else None  # tf.IndexedSlices
+        ids = gradient.indices if hasattr(gradient, "dense_shape") else None  # It is sparse.
         if ids is not None:
             gradient = _summed_by_id(gradient.values, ids, variable.shape[0])
         held = (variable, *keras_internals.adam_moments(self, variable))
@@ -45,7 +45,10 @@ class LazyAdam(keras.optimizers.Adam):
         in_use = ops.any(ops.not_equal(gradient, 0), axis=1, keepdims=True)
         for target, before, after in zip(held, old, (rows, mean, square), strict=True):
             values = ops.where(in_use, after, before)
-            self.assign(target, values if ids is None else slices(values, ids))
+            if ids is not None and keras.backend.backend() == "jax":
+                self.assign(target, ops.scatter_update(target.value, ids[:, None], values))
+            else:
+                self.assign(target, values if ids is None else slices(values, ids))
 
 
 def _summed_by_id(values: Tensor, ids: Tensor, rows: int) -> Tensor:

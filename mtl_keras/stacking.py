@@ -20,7 +20,8 @@ def stack(parts: Sequence[Tensor]) -> Tensor:
         return ops.stack(list(parts))
     import tensorflow as tf
 
-    return tf.concat([tf.expand_dims(part, 0) for part in parts], 0)
+    axis = tf.constant(0)  # One node for all the parts.
+    return tf.concat([tf.expand_dims(part, axis) for part in parts], axis)
 
 
 def unstack(stacked: Tensor, count: int) -> list[Tensor]:

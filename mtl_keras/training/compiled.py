@@ -53,7 +53,12 @@ class Compilation:
     Args:
         weights: The model's trainable weights.
         previous: The compilation that this one replaces.
+
+    Attributes:
+        xla_pays: Whether a run has been long enough to be worth compiling for.
     """
+
+    xla_pays = False
 
     def __init__(
         self,

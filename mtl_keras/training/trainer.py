@@ -84,11 +84,12 @@ class Trainer(Compiling):
             monitors.check_validation_labels(held_out.labels)
         mend_backups(callbacks)
         supervisor = Supervisor(compilation, not isinstance(train, Arrays), not steps_per_epoch)
-        phases = [Phase(train, batch_size, steps_per_epoch, shuffle)]
+        phases = [Phase(train, batch_size, steps_per_epoch, shuffle, training=True)]
         if held_out is not None:
             phases.append(Phase(held_out, validation_batch_size, validation_steps))
         keras_shuffles = isinstance(train, Arrays) or isinstance(x, keras.utils.PyDataset)
         steps = steps_per_epoch and steps_per_epoch * max(epochs - initial_epoch, 1)
+        self._plan_xla(phases[0], epochs - initial_epoch)
         with self._scaled(train, steps), self._running(phases, callbacks, verbose) as given:
             (inputs, labels, weights), *validation = given
             return super().fit(
@@ -146,6 +147,7 @@ class Trainer(Compiling):
         compilation = self.prepare("train_on_batch", with_optimizer=True)
         reader = compilation.reader(class_weight, in_training=True)
         source = self._source("x", (x, y, sample_weight), reader)
+        self._plan_xla(Phase(source, source.length, 1), 1)
         with self._scaled(source):
             logs = super().train_on_batch(*source.for_keras, return_dict=True)
         note_batch(compilation, source)
@@ -179,8 +181,7 @@ class Trainer(Compiling):
                 is_ours = not (self._overrides("call") or self._overrides("predict_step"))
                 if batch_size is None and steps is None and is_ours and not callbacks:
                     batch_size = settings.rows_to_predict(self.structure.graph)
-                loop = loop_for(self)
-                if loop and loop.takes_super_batches and self.steps_per_execution == 1:
+                if loop_for(self).takes_super_batches and self.steps_per_execution == 1:
                     x = Batches((x,), batch_size, steps) if Batches.can_hold(x) else x
             return super().predict(x, batch_size, verbose, steps, callbacks)
 
@@ -227,10 +228,24 @@ class Trainer(Compiling):
         if (loop := self._loop()) is None:
             return backend.keeping_state(by_keras, state)
         step, logs = self._train_on if training else self._test_on, lambda: self._logs(training)
-        xla = not self.run_eagerly and (self.jit_compile or (training and self._gains_by_xla(loop)))
+        compilation = self._compiled("fit")
+        suits_xla = functools.cache(lambda: training and self._suits_xla(loop))
+
+        def xla() -> bool:
+            return not self.run_eagerly and (
+                self.jit_compile or (compilation.xla_pays and suits_xla())
+            )
+
         return backend.keeping_state(loop.function(step, logs, state, by_keras, xla), state)
 
-    def _gains_by_xla(self, loop: Loop) -> bool:
+    def _plan_xla(self, phase: Phase, epochs: int) -> None:
+        """Counts earlier steps too, so that a resumed run and a loop of calls are long runs."""
+        compilation = self._compiled("fit")
+        if not compilation.xla_pays:
+            steps = int(compilation.steps.numpy()) + epochs * phase.steps_an_epoch
+            compilation.xla_pays = settings.xla_pays(compilation.step, phase.rows, steps)
+
+    def _suits_xla(self, loop: Loop) -> bool:
         compilation = self._compiled("fit")
         if compilation.arguments.jit_compile != "auto" or not loop.takes_super_batches:
             return False
@@ -246,7 +261,7 @@ class Trainer(Compiling):
         """Yields what to pass to Keras for each phase of one `fit` or `evaluate`."""
         if loop := self._loop():
             asked = None if self._chooses_steps() else self.steps_per_execution
-            steps, given = loop.plan(phases, callbacks, asked, verbose)
+            steps, given = loop.plan(phases, callbacks, asked, verbose, self._compiled("fit").step)
             if verbose and not any(isinstance(c, keras.callbacks.ProgbarLogger) for c in callbacks):
                 callbacks.append(ProgressBar())
         else:

@@ -69,9 +69,10 @@ class Backend(abc.ABC):
     def dense(self, gradient: Tensor) -> Tensor:
         return gradient
 
-    def stored_values(self, gradient: Tensor) -> Tensor:
-        """A gradient's entries, without the zeros that a sparse one leaves out."""
-        return gradient
+    def sums(self, gradients: Sequence[Tensor]) -> Tensor:
+        """A float32 vector, with the sum of each gradient's entries."""
+        stored = (g.values if hasattr(g, "dense_shape") else g for g in gradients)
+        return ops.stack([ops.cast(ops.sum(values), "float32") for values in stored])
 
     # Carrying state.
 

@@ -1,7 +1,7 @@
 """The JAX backend, where a step is a pure function of the variables' values."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,15 @@ from mtl_keras.training.backend.base import (
     stack_cotangents,
 )
 from mtl_keras.transaction import Transaction
-from mtl_keras.types import Logs, Tensor
+from mtl_keras.types import Logs, Shape, Tensor
+
+
+class Rows(NamedTuple):
+    """A table's gradient in some rows, with the fields of TensorFlow's `IndexedSlices`."""
+
+    values: Tensor
+    indices: Tensor
+    dense_shape: Shape
 
 
 class _Pullback:
@@ -66,6 +74,11 @@ class Jax(Backend):
             return value, []
         return value, [weight.regularizer(value) - weight.regularizer(weight.value)]
 
+    def dense(self, gradient: Tensor) -> Tensor:
+        if not isinstance(gradient, Rows):
+            return gradient
+        return jax.ops.segment_sum(gradient.values, gradient.indices, gradient.dense_shape[0])
+
     def apply(
         self,
         optimizer: keras.Optimizer,
@@ -74,7 +87,7 @@ class Jax(Backend):
         when: Tensor,
     ) -> None:
         pairs = zip(gradients, weights, strict=True)
-        filled = [jnp.zeros(w.shape, w.dtype) if g is None else g for g, w in pairs]
+        filled = [jnp.zeros(w.shape, w.dtype) if g is None else self.dense(g) for g, w in pairs]
         with Transaction() as step:
             if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
                 # Its `apply` assigns inside a `cond`, which JAX cannot trace.

@@ -32,9 +32,6 @@ class TensorFlow(Backend):
     def dense(self, gradient: Tensor) -> Tensor:
         return tf.convert_to_tensor(gradient)
 
-    def stored_values(self, gradient: Tensor) -> Tensor:
-        return gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
-
     def apply(
         self,
         optimizer: keras.Optimizer,

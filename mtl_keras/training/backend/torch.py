@@ -52,6 +52,9 @@ class Torch(Backend):
         as_leaves.commit()
         return outputs, extras, _Pullback(outputs, leaves)
 
+    def sums(self, gradients: Sequence[Tensor]) -> Tensor:
+        return torch.stack([gradient.sum().float() for gradient in gradients])
+
     def apply(
         self,
         optimizer: keras.Optimizer,
@@ -83,7 +86,10 @@ class Torch(Backend):
     def repeatable(self, seed: keras.Variable, step: keras.Variable) -> Iterator[None]:
         """A Dropout without a seed draws from PyTorch's global generator, which is not saved."""
         with torch.random.fork_rng():
-            torch.manual_seed(int(seed.value) + int(step.value))
+            # For each kind of device that is absent, `torch.manual_seed` records a stack trace.
+            on_cpu = seed.value.device.type == "cpu"
+            reseed = torch.default_generator.manual_seed if on_cpu else torch.manual_seed
+            reseed(int(seed.value) + int(step.value))
             yield
 
 

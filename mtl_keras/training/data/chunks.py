@@ -24,7 +24,7 @@ class Chunks:
         sample_weight: The name of a column, such names by task, or None.
     """
 
-    has_length = has_workers = False
+    length, has_workers = None, False
 
     def __init__(
         self, x: Any, sample_weight: Any, reader: Reader, batch_size: int, shuffle: bool

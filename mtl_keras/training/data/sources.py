@@ -20,7 +20,7 @@ from mtl_keras.training.data.tf_data import TFData, is_tf_data
 class Arrays:
     """Rows that are all at hand: arrays, or a table."""
 
-    has_length = can_preview_all = True
+    can_preview_all = True
     has_workers = False
 
     def __init__(self, x: Any, y: Any, sample_weight: Any, reader: Reader) -> None:
@@ -40,6 +40,10 @@ class Arrays:
 
     def preview(self) -> Iterator[tuple[Any, ...]]:
         yield self.rows
+
+    @property
+    def length(self) -> int:
+        return len(self)
 
     def __len__(self) -> int:
         return count_rows(self.labels) or 0

@@ -30,12 +30,12 @@ class Stream(abc.ABC):
         return self._checked(), None, None
 
     @property
-    def has_length(self) -> bool:
-        return False
+    def length(self) -> int | None:
+        return None
 
     @property
     def can_preview_all(self) -> bool:
-        return self.has_length
+        return self.length is not None
 
     @property
     def has_workers(self) -> bool:
@@ -69,15 +69,15 @@ class PyDataset(Stream):
         return _CheckedPyDataset(self._x, self.reader)
 
     @property
-    def has_length(self) -> bool:
-        return self._x.num_batches is not None
+    def length(self) -> int | None:
+        return self._x.num_batches
 
     @property
     def has_workers(self) -> bool:
         return self._x.use_multiprocessing
 
     def preview(self) -> Iterator[tuple[Any, ...]]:
-        indexes = range(self._x.num_batches) if self.has_length else itertools.count()
+        indexes = itertools.count() if self.length is None else range(self.length)
         return (self.reader.read(self._x[index]) for index in indexes)
 
 
@@ -101,8 +101,8 @@ class TorchLoader(Stream):
         return loader
 
     @property
-    def has_length(self) -> bool:
-        return isinstance(self._x.dataset, Sized)
+    def length(self) -> int | None:
+        return len(self._x) if isinstance(self._x.dataset, Sized) else None
 
     @property
     def has_workers(self) -> bool:

@@ -23,13 +23,15 @@ class SuperBatch(NamedTuple):
     Attributes:
         stacked: Whole batches along a first axis, or None. The axis is equally long in every
             call, so that one compiled loop serves them all.
-        used: How many of those batches count; the others are filler.
+        used: How many of those batches count; the others only keep the shape.
         rest: The epoch's short last batch, or None.
+        is_light: Whether a step's operations are too small to be worth sharing among threads.
     """
 
     stacked: Any
     used: Any
     rest: Any
+    is_light: bool
 
 
 class Batches(DataAdapter):
@@ -42,7 +44,7 @@ class Batches(DataAdapter):
     def __init__(self, arrays: Any, batch_size: int | None, steps: int | None) -> None:
         self._arrays, self._rows = arrays, len(keras.tree.flatten(arrays)[0])
         default = math.ceil(self._rows / steps) if steps else 32
-        self._size = checks.whole_number("batch_size", batch_size or default)
+        self.size = checks.whole_number("batch_size", batch_size or default)
 
     @staticmethod
     def can_hold(arrays: Any) -> bool:
@@ -57,11 +59,11 @@ class Batches(DataAdapter):
 
     @property
     def num_batches(self) -> int:
-        return math.ceil(self._rows / self._size)
+        return math.ceil(self._rows / self.size)
 
     def __iter__(self) -> Iterator[Any]:
-        for start in range(0, self._rows, self._size):
-            yield self._take(slice(start, start + self._size))
+        for start in range(0, self._rows, self.size):
+            yield self._take(slice(start, start + self.size))
 
     def get_tf_dataset(self) -> Self:
         return self
@@ -82,6 +84,9 @@ class SuperBatches(Batches):
 
     Args:
         rows: The inputs, then labels and perhaps weights by task.
+
+    Attributes:
+        fills: Whether to fill up a short last batch with copies of its rows that have no labels.
     """
 
     def __init__(
@@ -89,26 +94,29 @@ class SuperBatches(Batches):
     ) -> None:
         super().__init__((rows[0], *map(_pack, rows[1:])), batch_size, steps)
         self._shuffle, self.steps_a_call = shuffle, 1
+        self.fills = self.is_light = False
 
     @property
     def most_steps(self) -> int:
         """As many batches as it costs little memory to hold."""
         entries = sum(array[0].size for array in keras.tree.flatten(self._arrays))
-        return max(_MOST_BYTES_A_CALL // max(4 * entries * self._size, 1), 1)
+        return max(_MOST_BYTES_A_CALL // max(4 * entries * self.size, 1), 1)
 
     def __iter__(self) -> Iterator[SuperBatch]:
         order = np.random.permutation(self._rows) if self._shuffle else np.arange(self._rows)
-        size, steps = self._size, self.steps_a_call
+        size, steps = self.size, self.steps_a_call
         for start in range(0, self._rows, steps * size):
             rows = order[start : start + steps * size]
-            used = len(rows) // size
+            missing = -len(rows) % size if self.fills and self._rows > size else 0
+            rows = np.pad(rows, (0, missing), "edge") if missing else rows
+            used, stacked = len(rows) // size, None
             whole, rest = rows[: used * size], rows[used * size :]
-            filler = (0, (steps - used) * size)
-            yield SuperBatch(
-                self._take(np.pad(whole, filler).reshape(steps, size)) if used else None,
-                np.int32(used),
-                self._take(rest) if len(rest) else None,
-            )
+            if used:
+                stacked = self._take(np.pad(whole, (0, (steps - used) * size)).reshape(steps, size))
+                for labels in stacked[1].values():
+                    labels[used - 1, size - missing :] = np.nan
+            last = self._take(rest) if len(rest) else None
+            yield SuperBatch(stacked, np.int32(used), last, self.is_light)
 
 
 def _pack(by_task: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

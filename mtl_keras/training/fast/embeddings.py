@@ -25,21 +25,21 @@ class SparseStage(Stage):
         self, calls: Sequence[Call], tables: Sequence[Sequence[Call]], values: Values
     ) -> None:
         super().__init__(calls)
-        self._lookups = {id(own[0].weights[0]): _Lookup(own, values) for own in tables}
+        self.lookups = {id(own[0].weights[0]): _Lookup(own, values) for own in tables}
         self.sources = [
-            self._lookups[id(w)].rows if id(w) in self._lookups else w for w in self.weights
+            self.lookups[id(w)].rows if id(w) in self.lookups else w for w in self.weights
         ]
 
     def start(self, sources: Sequence[Tensor]) -> tuple[Sequence[Call], Values]:
         values: Values = {}
         for weight, source in zip(self.weights, sources, strict=True):
-            if lookup := self._lookups.get(id(weight)):
+            if lookup := self.lookups.get(id(weight)):
                 values |= lookup.outputs(source)
         return [call for call in self.calls if values.keys().isdisjoint(call.outputs)], values
 
     def gradient(self, weight: keras.Variable, by_source: Tensor) -> Tensor:
-        lookup = self._lookups.get(id(weight))
-        return lookup.table_gradient(by_source) if lookup else super().gradient(weight, by_source)
+        lookup = self.lookups.get(id(weight))
+        return ops.segment_sum(by_source, lookup.ids, weight.shape[0]) if lookup else by_source
 
 
 class _Lookup:
@@ -54,10 +54,10 @@ class _Lookup:
         self.table, self.calls = table, calls
         self._inputs = [ops.cast(values[call.inputs[0]], "int32") for call in calls]
         ids = ops.concatenate([ops.ravel(ids) for ids in self._inputs])
-        self._ids = ops.clip(ids, 0, table.shape[0] - 1)
+        self.ids = ops.clip(ids, 0, table.shape[0] - 1)
         positions = ops.arange(ops.shape(ids)[0], dtype="int32")
-        self._position_of = ops.segment_max(positions, self._ids, table.shape[0])
-        self.rows = ops.take(table.value, self._ids, axis=0)
+        self._position_of = ops.segment_max(positions, self.ids, table.shape[0])
+        self.rows = ops.take(table.value, self.ids, axis=0)
 
     def outputs(self, rows: Tensor) -> dict[Value, Tensor]:
         found = {}
@@ -67,13 +67,9 @@ class _Lookup:
             found[call.outputs[0]] = with_mask(vectors, call.operation.compute_mask(ids))
         return found
 
-    def table_gradient(self, gradient: Tensor) -> Tensor:
-        rows = ops.reshape(gradient, (-1, self.table.shape[1]))
-        return ops.segment_sum(rows, self._ids, self.table.shape[0])
-
 
 def large_tables(sharing: Sharing, among: Sequence[Call], values: Values) -> list[list[Call]]:
-    """For each shared table that has more rows than the batch has ids, the calls that read it."""
+    """For each table that has more rows than the batch has ids, the calls that read it."""
     by_layer: dict[keras.Layer, list[Call]] = {}
     for call in among:
         if type(call.operation) is keras.layers.Embedding:
@@ -87,6 +83,6 @@ def large_tables(sharing: Sharing, among: Sequence[Call], values: Values) -> lis
             continue
         (table,) = layer.weights
         ids = sum(entries(values[call.inputs[0]]) for call in calls)
-        if uses[id(table)] == len(calls) and sharing.is_shared(table) and ids < layer.input_dim:
+        if uses[id(table)] == len(calls) and ids < layer.input_dim:
             lookups.append(calls)
     return lookups

@@ -2,10 +2,13 @@
 
 import importlib
 from collections.abc import Sequence
+from types import ModuleType
 
 import keras
 
+from mtl_keras import devices, keras_internals
 from mtl_keras.training.fast import metrics
+from mtl_keras.training.fast.embeddings import large_tables
 from mtl_keras.training.fast.forward import FusedForward
 from mtl_keras.training.fast.grouping import Grouping
 from mtl_keras.training.fast.staging import Staging
@@ -15,6 +18,8 @@ from mtl_keras.training.objective.metrics import Scorer, TaskMetric
 from mtl_keras.training.step.engine import Engine, Forward
 from mtl_keras.training.step.stage import Stage
 from mtl_keras.types import Tensor
+
+_BACKEND = keras.backend.backend()
 
 
 class FastEngine(Engine):
@@ -27,6 +32,14 @@ class FastEngine(Engine):
             self._grouping = Grouping(sharing)
         return FusedForward(self._grouping, copies)
 
+    def whole(self, sharing: Sharing, values: Values, optimizer: keras.Optimizer) -> Stage:
+        calls = sharing.trunk + sharing.heads
+        if _BACKEND == "jax" and _module("jax_tables").suits(optimizer):
+            return _module("jax_tables").RowStage(
+                calls, large_tables(sharing, calls, values), values
+            )
+        return Stage(calls)
+
     def stages(
         self, sharing: Sharing, values: Values, wanted: Sequence[keras.Variable]
     ) -> list[Stage]:
@@ -37,7 +50,30 @@ class FastEngine(Engine):
     def scorers(self, task_metrics: Sequence[TaskMetric]) -> Sequence[Scorer]:
         return metrics.fuse(task_metrics)
 
-    def optimizer(self, optimizer: keras.Optimizer) -> keras.Optimizer:
-        if keras.backend.backend() != "tensorflow":
-            return optimizer
-        return importlib.import_module(f"{__package__}.tensorflow_adam").fuse(optimizer)
+    def apply(
+        self,
+        optimizer: keras.Optimizer,
+        gradients: Sequence[Tensor | None],
+        weights: Sequence[keras.Variable],
+        when: Tensor,
+    ) -> None:
+        if _BACKEND == "jax" and _module("jax_tables").suits(optimizer):
+            _module("jax_tables").apply(optimizer, gradients, weights, when)
+            return
+        super().apply(_fused(optimizer), gradients, weights, when)
+
+
+def _fused(optimizer: keras.Optimizer) -> keras.Optimizer:
+    """For one step, a stand-in for a stock Adam or AdamW. On JAX, XLA fuses Keras's own."""
+    cls = type(optimizer)  # On PyTorch, a subclass of the public one.
+    is_stock = cls.__module__.startswith("keras.") and cls.__name__ in ("Adam", "AdamW")
+    is_plain = is_stock and optimizer.built and not optimizer.amsgrad
+    is_spread = devices.replicas() > 1 or keras.distribution.distribution() is not None
+    if _BACKEND == "jax" or not is_plain or is_spread:
+        return optimizer
+    return keras_internals.alias(optimizer, _module(f"{_BACKEND}_adam").FusedAdam, scalars={})
+
+
+def _module(name: str) -> ModuleType:
+    """One that imports a backend's own library."""
+    return importlib.import_module(f"{__package__}.{name}")

@@ -7,7 +7,8 @@ from mtl_keras.training.fast.grouping import Grouping
 from mtl_keras.training.fast.stacks import Stacks
 from mtl_keras.training.graph.executor import Read, Values
 from mtl_keras.training.graph.graph import Call
-from mtl_keras.training.objective.measuring import Measurement, Operands
+from mtl_keras.training.objective.measurements import Measurements
+from mtl_keras.training.objective.measuring import Operands
 from mtl_keras.training.objective.objective import Term
 from mtl_keras.training.step.engine import Forward, Reshape
 from mtl_keras.types import Tensor
@@ -27,7 +28,7 @@ class FusedForward(Forward):
 
     def measure(
         self, operands: Mapping[Term, Operands], reshape: Reshape | None
-    ) -> tuple[Tensor, list[Measurement]]:
+    ) -> tuple[Tensor, Measurements]:
         return losses.measure_alike(operands, reshape, self._stacks)
 
     def _run_as_one(

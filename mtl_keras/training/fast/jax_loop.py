@@ -1,7 +1,7 @@
 """The compiled loop on JAX."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -11,7 +11,7 @@ from mtl_keras.training.backend import backend
 from mtl_keras.training.backend.base import State
 from mtl_keras.training.backend.jax import is_slow_in_loops
 from mtl_keras.training.fast.batches import SuperBatch, unpack
-from mtl_keras.training.fast.loop import Loop
+from mtl_keras.training.fast.loop import Loop, Phase
 from mtl_keras.types import Logs, Tensor
 
 
@@ -20,10 +20,16 @@ class BackendLoop(Loop):
     def takes_super_batches(self) -> bool:
         return keras.distribution.distribution() is None
 
-    def pays(self, has_streams: bool) -> bool:
-        return (
+    @property
+    def draws_by_position(self) -> bool:
+        config = jax.config
+        return config.jax_threefry_partitionable and "threefry" in config.jax_default_prng_impl
+
+    def most_steps(self, phases: Sequence[Phase], has_streams: bool) -> int:
+        pays = (
             self.model.jit_compile and not has_streams and not is_slow_in_loops(self.model.weights)
         )
+        return super().most_steps(phases, has_streams) if pays else 1
 
     def function(
         self,
@@ -31,7 +37,7 @@ class BackendLoop(Loop):
         logs: Callable[[], Logs],
         state: State,
         by_keras: Callable[..., Any],
-        xla: bool,
+        xla: Callable[[], bool],
     ) -> Callable[..., Any]:
         def without_logs(batch: Any) -> Logs:
             step(unpack(batch))
@@ -55,7 +61,7 @@ class BackendLoop(Loop):
         def run_rest(values: Any, batch: Any) -> tuple[Logs, Any]:
             return with_logs(advance(values, batch))
 
-        if xla:
+        if xla():
             run_stacked, run_rest = (jax.jit(f, donate_argnums=0) for f in (run_stacked, run_rest))
 
         def execute(values: Any, iterator: Any) -> tuple[Logs, Any]:

@@ -2,18 +2,28 @@
 
 import abc
 import importlib
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import keras
 
+from mtl_keras import checks
 from mtl_keras.training.backend.base import State
 from mtl_keras.training.data.base import Source
 from mtl_keras.training.data.sources import Arrays
 from mtl_keras.training.fast.batches import SuperBatches
+from mtl_keras.training.fast.filler import admits_filler
+from mtl_keras.training.fast.rows import keeps_rows
+from mtl_keras.training.fast.settings import entries_a_step
+from mtl_keras.training.step.step import Step
 from mtl_keras.types import Logs
 
 _MOST_STEPS_A_CALL = 64
+# Filler costs up to one batch an epoch, which is little among many batches, or in a small step.
+_MANY_BATCHES = 16
+_FEW_ENTRIES = 2**20
+_LIGHT_ENTRIES = 2**17
 _BATCH_HOOKS = [
     f"on_{phase}batch_{moment}" for phase in ("", "train_", "test_") for moment in ("begin", "end")
 ]
@@ -26,6 +36,20 @@ class Phase(NamedTuple):
     batch_size: int | None
     steps: int | None
     shuffle: Any = False
+    training: bool = False
+
+    @property
+    def steps_an_epoch(self) -> float:
+        """Infinite if it is not known."""
+        if self.steps or self.source.length is None:
+            return self.steps or math.inf
+        return math.ceil(self.source.length / (self.rows or 1))
+
+    @property
+    def rows(self) -> int | None:
+        """The size of a batch, unless a stream sets it."""
+        is_arrays = isinstance(self.source, Arrays)
+        return checks.whole_number("batch_size", self.batch_size or 32) if is_arrays else None
 
 
 class Loop(abc.ABC):
@@ -38,9 +62,14 @@ class Loop(abc.ABC):
     @abc.abstractmethod
     def takes_super_batches(self) -> bool: ...
 
-    @abc.abstractmethod
-    def pays(self, has_streams: bool) -> bool:
-        """Whether many steps a call are faster than one."""
+    @property
+    def draws_by_position(self) -> bool:
+        """Whether dropout treats a row the same however many rows follow it."""
+        return False
+
+    def most_steps(self, phases: Sequence[Phase], has_streams: bool) -> int:
+        """How many steps a call are worth running."""
+        return _MOST_STEPS_A_CALL
 
     @abc.abstractmethod
     def function(
@@ -49,9 +78,12 @@ class Loop(abc.ABC):
         logs: Callable[[], Logs],
         state: State,
         by_keras: Callable[..., Any],
-        xla: bool,
+        xla: Callable[[], bool],
     ) -> Callable[..., Any]:
-        """Does what `by_keras` does, which runs `step` and then `logs` for each batch."""
+        """Does what `by_keras` does, which runs `step` and then `logs` for each batch.
+
+        `xla` says whether the run that is under way should be compiled by XLA.
+        """
 
     def plan(
         self,
@@ -59,12 +91,13 @@ class Loop(abc.ABC):
         callbacks: Iterable[keras.callbacks.Callback],
         steps: int | None,
         verbose: Any,
+        step: Step,
     ) -> tuple[int, list[tuple[Any, Any, Any]]]:
         """The steps a call, unless the user has chosen them, and what to pass to Keras."""
-        held = list(map(self._hold, phases))
+        held = [self._hold(phase, step) for phase in phases]
         if steps is None:
             # With no known end, the bar would count whole calls as if they were full.
-            can_count = not verbose or phases[0].steps or phases[0].source.has_length
+            can_count = not verbose or phases[0].steps_an_epoch < math.inf
             is_watched = self.model.run_eagerly or any(map(_watches_batches, callbacks))
             steps = self._most_steps(phases, held) if can_count and not is_watched else 1
         given = []
@@ -76,18 +109,23 @@ class Loop(abc.ABC):
                 given.append(phase.source.for_keras)
         return steps, given
 
-    def _hold(self, phase: Phase) -> SuperBatches | None:
-        source, batch_size, steps, shuffle = phase
+    def _hold(self, phase: Phase, step: Step) -> SuperBatches | None:
+        source, batch_size, steps, shuffle, training = phase
         if not (self.takes_super_batches and isinstance(source, Arrays)) or shuffle == "batch":
             return None
-        can_hold = SuperBatches.can_hold(source.rows)
-        return SuperBatches(source.rows, batch_size, steps, shuffle) if can_hold else None
+        if not SuperBatches.can_hold(source.rows):
+            return None
+        batches = SuperBatches(source.rows, batch_size, steps, shuffle)
+        entries, calls = entries_a_step(step, batches.size), step.sharing.graph.calls
+        batches.is_light = entries < _LIGHT_ENTRIES and all(map(keeps_rows, calls))
+        is_cheap = entries < _FEW_ENTRIES or batches.num_batches >= _MANY_BATCHES
+        batches.fills = is_cheap and admits_filler(step, training, self.draws_by_position)
+        return batches
 
     def _most_steps(self, phases: Sequence[Phase], held: Sequence[SuperBatches | None]) -> int:
         """Keras runs whole calls, so their length must divide any limit on a phase's steps."""
-        if not self.pays(has_streams=not all(held)):
-            return 1
-        most = min([_MOST_STEPS_A_CALL, *(batches.most_steps for batches in held if batches)])
+        most = self.most_steps(phases, has_streams=not all(held))
+        most = min([most, *(batches.most_steps for batches in held if batches)])
         limits = [phase.steps for phase in phases if phase.steps]
         return max(n for n in range(1, most + 1) if all(limit % n == 0 for limit in limits))
 
@@ -105,11 +143,8 @@ class ProgressBar(keras.callbacks.ProgbarLogger):
         return min(batch, self.target - 1) if self.target else batch
 
 
-def loop_for(model: keras.Model) -> Loop | None:
-    """PyTorch has none, since its step runs eagerly."""
+def loop_for(model: keras.Model) -> Loop:
     name = keras.backend.backend()
-    if name == "torch":
-        return None
     return importlib.import_module(f"{__package__}.{name}_loop").BackendLoop(model)
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from keras import ops
 
 from mtl_keras.training.fast.stacks import Stacks, layout
+from mtl_keras.training.objective.measurements import Measurements, in_order
 from mtl_keras.training.objective.measuring import Measurement, Operands, measure
 from mtl_keras.training.objective.objective import Term
 from mtl_keras.training.step.engine import Reshape
@@ -15,17 +16,19 @@ from mtl_keras.types import Tensor
 
 def measure_alike(
     operands: Mapping[Term, Operands], reshape: Reshape | None, stacks: Stacks
-) -> tuple[Tensor, list[Measurement]]:
+) -> tuple[Tensor, Measurements]:
     groups: dict[object, list[Term]] = defaultdict(list)
     for term, own in operands.items():
         groups[fusion_key(term, own) or term].append(term)
-    found: dict[Term, tuple[Tensor, Measurement]] = {}
-    for first, *others in groups.values():
-        if others:
-            found |= _measure_as_one({t: operands[t] for t in (first, *others)}, reshape, stacks)
-        else:
-            found[first] = measure(first, operands[first], reshape and partial(reshape, first.task))
-    return stacks.join([found[term][0] for term in operands]), [found[t][1] for t in operands]
+    found = [
+        _measure_as_one({term: operands[term] for term in (first, *others)}, reshape, stacks)
+        if others
+        else measure(first, operands[first], reshape and partial(reshape, first.task))
+        for first, *others in groups.values()
+    ]
+    totals, parts = zip(*found, strict=True)
+    indices = [tuple(term.index for term in terms) for terms in groups.values()]
+    return in_order(indices, totals), Measurements(indices, parts)
 
 
 def fusion_key(term: Term, operands: Operands) -> object:
@@ -41,18 +44,16 @@ def fusion_key(term: Term, operands: Operands) -> object:
 
 def _measure_as_one(
     operands: Mapping[Term, Operands], reshape: Reshape | None, stacks: Stacks
-) -> dict[Term, tuple[Tensor, Measurement]]:
+) -> tuple[Tensor, Measurement]:
     terms, count = list(operands), len(operands)
 
     def join(parts: Sequence[Tensor | None]) -> Tensor | None:
         return None if parts[0] is None else stacks.join(parts)
 
-    def split(stacked: Tensor | None) -> list[Tensor | None]:
-        return [None] * count if stacked is None else stacks.split(stacked, count)
-
     def reshape_each(losses: Tensor) -> Tensor:
         assert reshape
-        return join([reshape(t.task, own) for t, own in zip(terms, split(losses), strict=True)])
+        parts = zip(terms, stacks.split(losses, count), strict=True)
+        return join([reshape(term.task, own) for term, own in parts])
 
     def total(values: Tensor) -> Tensor:
         return ops.sum(values, list(range(1, len(values.shape))))
@@ -63,6 +64,4 @@ def _measure_as_one(
         joined = joined._replace(
             mean=ops.reshape(joined.mean, shape), std=ops.reshape(joined.std, shape)
         )
-    totals, measured = measure(terms[0], joined, reshape and reshape_each, total)
-    parts = zip(terms, split(totals), *map(split, measured), strict=True)
-    return {term: (own, Measurement(*fields)) for term, own, *fields in parts}
+    return measure(terms[0], joined, reshape and reshape_each, total)

@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import keras
 from keras import metrics, ops
 
-from mtl_keras import stacking
 from mtl_keras.training.objective.auc import AUC
 from mtl_keras.training.objective.means import Means
-from mtl_keras.training.objective.measuring import Measurement, align, probabilities
+from mtl_keras.training.objective.measurements import Measurements
+from mtl_keras.training.objective.measuring import align, probabilities
 from mtl_keras.training.objective.metrics import Scorer, TaskMetric
 from mtl_keras.types import Logs
 
@@ -54,20 +55,20 @@ class FusedMetric:
         )
         self.trackers = [self._metric]
 
-    def update(self, measurements: Sequence[Measurement]) -> None:
-        own = [measurements[metric.term.index] for metric in self._alike]
-        predictions = stacking.stack([measured.predictions for measured in own])
-        weights = stacking.stack([measured.counted(self._first.weighted) for measured in own])
+    def update(self, measurements: Measurements) -> None:
+        stacked = partial(measurements.stacked, tuple(metric.term.index for metric in self._alike))
+        predictions = stacked(lambda measured: measured.predictions)
+        weights = stacked(lambda measured: measured.counted(self._first.weighted))
         if self._cls is metrics.SparseCategoricalAccuracy:
-            labels = stacking.stack([measured.class_ids for measured in own])
+            labels = stacked(lambda measured: measured.class_ids)
             scores = _SCORES[self._cls](labels[..., None], predictions)
         elif self._cls is AUC:
-            labels = stacking.stack([measured.labels for measured in own])
+            labels = stacked(lambda measured: measured.labels)
             chances = probabilities(self._first.term, predictions)
             self._metric.update_state(labels, chances, align(weights, predictions, ops.min))
             return
         else:
-            labels = stacking.stack([measured.labels for measured in own])
+            labels = stacked(lambda measured: measured.labels)
             scores = _SCORES[self._cls](labels[..., None], predictions[..., None])
         scores = ops.reshape(scores, ops.shape(weights))
         entries = list(range(1, len(weights.shape)))

@@ -8,10 +8,14 @@ import keras
 
 from mtl_keras import keras_internals
 from mtl_keras.training.fast.dropout import keeps_its_draws
-from mtl_keras.training.fast.rows import is_known, keeps_rows
+from mtl_keras.training.fast.rows import entries, is_known, keeps_rows
 from mtl_keras.training.graph.graph import Graph
+from mtl_keras.training.step.step import Step
 
 _MOST_WEIGHTS_FOR_XLA = 400  # Beyond this, compiling can take minutes.
+# Seconds, as measured on a CPU. Only their ratios matter.
+_COMPILING, _COMPILING_A_WEIGHT = 0.5, 0.03
+_SAVED_A_WEIGHT, _SAVED_AN_ENTRY = 2.5e-5, 1e-9
 _MOST_ENTRIES_A_BATCH = 2**20
 # On a CPU, XLA's convolutions and loops are slower than TensorFlow's own; Lambda can hold anything.
 _UNSUITED_TO_XLA = ("convolutional", "pooling", "rnn", "preprocessing", "lambda_layer", "ops.image")
@@ -32,6 +36,24 @@ def rows_to_predict(graph: Graph) -> int:
         return 32
     widest = max(math.prod(symbol.shape[1:]) for symbol in symbols)
     return next((n for n in (4096, 1024, 256) if n * widest <= _MOST_ENTRIES_A_BATCH), 32)
+
+
+def entries_a_step(step: Step, rows: int | None) -> int:
+    """A measure of a step's arithmetic: the sizes of its weights and its layers' outputs."""
+    sharing = step.sharing
+    passes = dict.fromkeys(
+        sharing.trunk, sharing.num_tasks if step.balancing.measured_weights else 1
+    )
+    calls = sharing.graph.calls
+    outputs = sum(passes.get(c, 1) * entries(v.symbol, rows) for c in calls for v in c.outputs)
+    return outputs + sum(map(entries, step.updates.weights))
+
+
+def xla_pays(step: Step, rows: int | None, steps: float) -> bool:
+    """Whether it saves more time in this many steps than it takes to compile."""
+    weights = len(step.updates.weights)
+    saved = _SAVED_A_WEIGHT * weights + _SAVED_AN_ENTRY * entries_a_step(step, rows)
+    return steps * saved > _COMPILING + _COMPILING_A_WEIGHT * weights
 
 
 def suits_xla(model: keras.Model, graph: Graph, others: Iterable[Any]) -> bool:

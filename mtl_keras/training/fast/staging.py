@@ -35,12 +35,13 @@ class Staging:
         self._calls_of: dict[keras.Layer, list[Call]] = defaultdict(list)
         for call in sharing.trunk:
             self._calls_of[call.operation].append(call)
+        self._measured = [c for c in sharing.trunk if any(id(w) in self._wanted for w in c.weights)]
         self._plans: dict[object, Plan] = {}
 
     def stages(self, values: Values) -> list[Stage]:
         # Each device has other rows of a table, and all devices must follow one plan.
         is_alone = devices.replicas() == 1
-        tables = large_tables(self._sharing, self._sharing.trunk, values) if is_alone else []
+        tables = large_tables(self._sharing, self._measured, values) if is_alone else []
         lookups = [call for calls in tables for call in calls]
         given = (values[value] for value in self._sharing.graph.inputs if is_alone)
         rows = next((x.shape[0] for x in given if x is not None and len(x.shape)), None)

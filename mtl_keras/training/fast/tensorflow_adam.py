@@ -3,19 +3,11 @@
 import keras
 import tensorflow as tf
 
-from mtl_keras import adam, devices, keras_internals
+from mtl_keras import adam, keras_internals
 from mtl_keras.types import Tensor
 
 
-def fuse(optimizer: keras.Optimizer) -> keras.Optimizer:
-    """For one step, a stand-in for a stock Adam or AdamW. Other optimizers are left alone."""
-    is_stock = type(optimizer) in (keras.optimizers.Adam, keras.optimizers.AdamW)
-    if not is_stock or optimizer.amsgrad or not optimizer.built or devices.replicas() > 1:
-        return optimizer
-    return keras_internals.alias(optimizer, _FusedAdam, scalars={})
-
-
-class _FusedAdam(keras.optimizers.Adam):
+class FusedAdam(keras.optimizers.Adam):
     scalars: dict[tf.DType, dict[str, Tensor]]
 
     def update_step(self, gradient: Tensor, variable: tf.Variable, learning_rate: Tensor) -> None:

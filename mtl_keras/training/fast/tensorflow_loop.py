@@ -1,16 +1,21 @@
 """The compiled loop on TensorFlow."""
 
 import functools
+import itertools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
+from mtl_keras import keras_internals
 from mtl_keras.training.backend.base import State
 from mtl_keras.training.fast.batches import SuperBatch, unpack
 from mtl_keras.training.fast.dropout import drawing_as_without_xla
 from mtl_keras.training.fast.loop import Loop
 from mtl_keras.types import Logs, Tensor
+
+_SUITED: weakref.WeakKeyDictionary[tf.Graph, bool] = weakref.WeakKeyDictionary()
 
 
 class BackendLoop(Loop):
@@ -19,8 +24,9 @@ class BackendLoop(Loop):
         is_default = self.model.distribute_strategy is tf.distribute.get_strategy()
         return is_default and not tf.distribute.has_strategy()
 
-    def pays(self, has_streams: bool) -> bool:
-        return True
+    @property
+    def draws_by_position(self) -> bool:
+        return not self.model.jit_compile  # XLA's own generator need not.
 
     def function(
         self,
@@ -28,7 +34,13 @@ class BackendLoop(Loop):
         logs: Callable[[], Logs],
         state: State,
         by_keras: Callable[..., Any],
-        xla: bool,
+        xla: Callable[[], bool],
+    ) -> Callable[..., Any]:
+        functions = functools.cache(functools.partial(self._function, step, logs))
+        return lambda iterator: functions(xla())(iterator)
+
+    def _function(
+        self, step: Callable[[Any], None], logs: Callable[[], Logs], xla: bool
     ) -> Callable[..., Any]:
         model, strategy = self.model, self.model.distribute_strategy
         if xla and not model.jit_compile:
@@ -73,8 +85,8 @@ class BackendLoop(Loop):
 
         # One short batch an epoch is not worth compiling for, unless the user asks.
         run_rest = self._traced(lambda batch: step(unpack(batch)), model.jit_compile)
-        logs_now = self._traced(logs)
-        constant = functools.cache(tf.constant)
+        logs_now, constant = self._traced(logs), functools.cache(tf.constant)
+        on_cpu = all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
 
         def execute(iterator: Any) -> Logs:
             if isinstance(iterator, tf.data.Iterator | tf.distribute.DistributedIterator):
@@ -85,10 +97,11 @@ class BackendLoop(Loop):
             given = next(iterator)
             if not isinstance(given, SuperBatch):
                 return run_one(given)
+            is_light = given.is_light and on_cpu and not (xla or model.run_eagerly)
             if given.stacked:
-                run_stacked(_tensors(given.stacked), constant(int(given.used)))
+                _call(run_stacked, is_light, _tensors(given.stacked), constant(int(given.used)))
             if given.rest:
-                run_rest(_tensors(given.rest))
+                _call(run_rest, is_light, _tensors(given.rest))
             return logs_now()
 
         return execute
@@ -99,6 +112,29 @@ class BackendLoop(Loop):
         # TensorFlow counts traces by code, so it would warn about every fifth model's.
         own = functools.partial(function)
         return tf.function(own, jit_compile=xla, reduce_retracing=True, autograph=False)
+
+
+def _call(function: Any, is_light: bool, *arguments: Any) -> None:
+    """Keeps a light step on one thread: handing an operation over takes longer than running it."""
+    if is_light:
+        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+            function = function.get_concrete_function(*arguments)
+            if _suits_one_thread(function.graph):
+                function(*arguments)
+                return
+    function(*arguments)
+
+
+def _suits_one_thread(graph: tf.Graph) -> bool:
+    """It would wait for ever on a nested function, and cannot run a loop traced for threads."""
+    if graph not in _SUITED:
+        whole = graph.as_graph_def()
+        nodes = itertools.chain(whole.node, *(f.node_def for f in whole.library.function))
+        _SUITED[graph] = not any(
+            "Call" in node.op or "Py" in node.op or keras_internals.is_lowered(node)
+            for node in nodes
+        )
+    return _SUITED[graph]
 
 
 def _tensors(arrays: Any) -> Any:

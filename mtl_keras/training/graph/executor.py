@@ -25,6 +25,8 @@ class Executor:
         self, calls: Sequence[Call], values: Values, training: bool, read: Read | None = None
     ) -> list[Tensor]:
         """Adds the calls' results to `values`. Returns the penalties that layers added."""
+        if not calls:
+            return []
         with _LayerScope() as scope:
             self.run_calls(calls, values, training, read or (lambda _, value: values[value]))
         scope.commit()

@@ -11,7 +11,7 @@ from keras import ops
 from mtl_keras import checks
 from mtl_keras.tasks import Task
 from mtl_keras.training.objective.means import Means
-from mtl_keras.training.objective.measuring import Measurement
+from mtl_keras.training.objective.measurements import Measurements
 from mtl_keras.training.objective.metrics import Scorer, TaskMetric
 from mtl_keras.training.objective.objective import Term
 from mtl_keras.types import Logs, Tensor
@@ -55,9 +55,9 @@ class Logbook:
         losses = dict.fromkeys(["loss", *(f"{name}_loss" for name in self._names)], "min")
         return {**losses, **{metric.key: metric.mode for metric in self.metrics}}
 
-    def record(self, losses: Tensor, measurements: Sequence[Measurement], penalty: Tensor) -> None:
-        counts = ops.stack([measurement.count for measurement in measurements])
-        rows = ops.reshape(ops.cast(ops.shape(measurements[0].predictions)[0], "float32"), (1,))
+    def record(self, losses: Tensor, measurements: Measurements, penalty: Tensor) -> None:
+        counts = measurements.vector("count")
+        rows = ops.reshape(ops.cast(measurements.rows, "float32"), (1,))
         self._losses.update_state(
             ops.concatenate([losses * counts, penalty * rows]), ops.concatenate([counts, rows])
         )

@@ -11,6 +11,7 @@ from keras import metrics, ops
 
 from mtl_keras import keras_internals
 from mtl_keras.training.objective.auc import AUC
+from mtl_keras.training.objective.measurements import Measurements
 from mtl_keras.training.objective.measuring import Measurement, align, probabilities
 from mtl_keras.training.objective.objective import Term
 from mtl_keras.training.objective.trials import trial_batches
@@ -45,7 +46,7 @@ class Scorer(Protocol):
     @property
     def trackers(self) -> Sequence[keras.Metric]: ...
 
-    def update(self, measurements: Sequence[Measurement]) -> None:
+    def update(self, measurements: Measurements) -> None:
         """Takes every task's measurement of one batch."""
 
     def results(self) -> Mapping[str, Logs]:
@@ -100,7 +101,7 @@ class TaskMetric:
     def trackers(self) -> list[keras.Metric]:
         return [self.metric, self._seen]
 
-    def update(self, measurements: Sequence[Measurement]) -> None:
+    def update(self, measurements: Measurements) -> None:
         self._seen.update_state(ops.sum(self._update(measurements[self.term.index])))
 
     def results(self) -> dict[str, Logs]:

@@ -10,9 +10,11 @@ import keras
 from keras import ops
 
 from mtl_keras.tasks import Task
+from mtl_keras.training.backend import backend
 from mtl_keras.training.graph.executor import Executor, Values
 from mtl_keras.training.graph.sharing import Sharing
-from mtl_keras.training.objective.measuring import Measurement, Operands, measure
+from mtl_keras.training.objective.measurements import Measurements
+from mtl_keras.training.objective.measuring import Operands, measure
 from mtl_keras.training.objective.metrics import Scorer, TaskMetric
 from mtl_keras.training.objective.objective import Term
 from mtl_keras.training.step.stage import Stage
@@ -27,19 +29,24 @@ class Forward(Executor):
 
     def measure(
         self, operands: Mapping[Term, Operands], reshape: Reshape | None
-    ) -> tuple[Tensor, list[Measurement]]:
+    ) -> tuple[Tensor, Measurements]:
         """For each task, the sum to train on and the measurement."""
         found = [
             measure(term, own, reshape and partial(reshape, term.task))
             for term, own in operands.items()
         ]
-        return ops.stack([total for total, _ in found]), [measured for _, measured in found]
+        totals, parts = zip(*found, strict=True)
+        return ops.stack(list(totals)), Measurements([(term.index,) for term in operands], parts)
 
 
 class Engine:
     def forward(self, sharing: Sharing, copies: Sequence[tuple[Tensor, Tensor]] = ()) -> Forward:
         """Starts a pass, in which each of `copies` stands for a tensor that it equals."""
         return Forward()
+
+    def whole(self, sharing: Sharing, values: Values, optimizer: keras.Optimizer) -> Stage:
+        """The trunk and the heads, for one backward pass whose gradients `optimizer` gets."""
+        return Stage(sharing.trunk + sharing.heads)
 
     def stages(
         self, sharing: Sharing, values: Values, wanted: Sequence[keras.Variable]
@@ -53,6 +60,12 @@ class Engine:
     def scorers(self, task_metrics: Sequence[TaskMetric]) -> Sequence[Scorer]:
         return task_metrics
 
-    def optimizer(self, optimizer: keras.Optimizer) -> keras.Optimizer:
-        """What takes this optimizer's step."""
-        return optimizer
+    def apply(
+        self,
+        optimizer: keras.Optimizer,
+        gradients: Sequence[Tensor | None],
+        weights: Sequence[keras.Variable],
+        when: Tensor,
+    ) -> None:
+        """Takes the optimizer's step if `when` is true."""
+        backend.apply(optimizer, gradients, weights, when)

@@ -16,7 +16,8 @@ from mtl_keras.training.graph.executor import Values
 from mtl_keras.training.graph.graph import Call, Value
 from mtl_keras.training.graph.masks import with_mask
 from mtl_keras.training.graph.sharing import Sharing, trainable
-from mtl_keras.training.objective.measuring import Measurement, gather
+from mtl_keras.training.objective.measurements import Measurements
+from mtl_keras.training.objective.measuring import gather
 from mtl_keras.training.objective.objective import Objective
 from mtl_keras.training.step.engine import Engine, Forward, Reshape
 from mtl_keras.training.step.gradients import Gradients
@@ -36,7 +37,7 @@ class Results(NamedTuple):
 
     totals: Tensor
     penalties: list[Tensor]
-    measurements: list[Measurement]
+    measurements: Measurements
     notes: list[Any]
 
 
@@ -59,8 +60,11 @@ class Inputs:
 
     def run(self, training: bool) -> Results:
         """Runs the trunk and the heads."""
-        forward, values = self.engine.forward(self.sharing), dict(self.values)
-        penalties = forward.run(self.sharing.trunk + self.sharing.heads, values, training)
+        return self.run_calls(self.sharing.trunk + self.sharing.heads, {}, training)
+
+    def run_calls(self, calls: Sequence[Call], known: Values, training: bool) -> Results:
+        forward, values = self.engine.forward(self.sharing), self.values | known
+        penalties = forward.run(calls, values, training)
         return self.finish(forward, penalties, lambda _, value: values[value])
 
     def finish(
@@ -79,12 +83,15 @@ class Inputs:
 def _differentiate(run: Callable[[list[Tensor]], Results], sources: Sequence[Any]) -> Any:
     """Returns the results, and the pullback of their totals and penalties."""
 
-    def split(values: list[Tensor]) -> tuple[list[Tensor], Any]:
-        totals, penalties, *extras = run(values)
-        return [totals, *penalties], extras
+    groups: list[tuple[int, ...]] = []  # Only tensors can be returned.
 
-    (totals, *penalties), extras, pullback = backend.differentiate(split, sources)
-    return Results(totals, penalties, *extras), pullback
+    def split(values: list[Tensor]) -> tuple[list[Tensor], Any]:
+        totals, penalties, measurements, notes = run(values)
+        groups.extend(measurements.groups)
+        return [totals, *penalties], (list(measurements.parts), notes)
+
+    (totals, *penalties), (parts, notes), pullback = backend.differentiate(split, sources)
+    return Results(totals, penalties, Measurements(groups, parts), notes), pullback
 
 
 class WholePass:
@@ -92,13 +99,17 @@ class WholePass:
 
     results: Results
 
-    def __init__(self, inputs: Inputs) -> None:
-        self._weights = trainable(inputs.sharing.trunk + inputs.sharing.heads)
-        self.results, self._pullback = _differentiate(lambda _: inputs.run(True), self._weights)
+    def __init__(self, inputs: Inputs, stage: Stage) -> None:
+        self._stage = stage
+        self.results, self._pullback = _differentiate(
+            lambda sources: inputs.run_calls(*stage.start(sources), True), stage.sources
+        )
 
     def add_gradients(self, gradients: Gradients, factors: Tensor, penalty_factor: Tensor) -> None:
         cotangents = [factors] + [penalty_factor] * len(self.results.penalties)
-        gradients.add(self._weights, self._pullback(cotangents, range(len(self._weights))))
+        weights = self._stage.weights
+        found = self._pullback(cotangents, range(len(weights)))
+        gradients.add(weights, map(self._stage.gradient, weights, found))
 
 
 class StagedPass:

@@ -41,8 +41,8 @@ class Stage:
         return self.calls, {}
 
     def gradient(self, weight: keras.Variable, by_source: Tensor) -> Tensor:
-        """A weight's gradient from that of its source, which may be flat."""
-        return ops.reshape(by_source, weight.shape)
+        """A weight's gradient from that of its source."""
+        return by_source
 
     def run(
         self,

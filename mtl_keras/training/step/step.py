@@ -15,6 +15,7 @@ from mtl_keras.training.backend import backend
 from mtl_keras.training.graph.sharing import Sharing
 from mtl_keras.training.hooks import LearnsFromRewards
 from mtl_keras.training.objective.logs import Logbook
+from mtl_keras.training.objective.measurements import Lazy, Measurements
 from mtl_keras.training.objective.measuring import Measurement, outcome
 from mtl_keras.training.objective.objective import Objective
 from mtl_keras.training.objective.penalties import WeightPenalties
@@ -73,8 +74,7 @@ class Step:
         with Transaction() as changes, backend.repeatable(self.seed, self.count):
             inputs, fixed_penalties = self._start(data, training=True)
             bad_ids = self.faults.take_out_bad_ids(inputs.values)
-            is_staged = self.balancing.needs_task_gradients
-            forward = self._staged_pass(inputs) if is_staged else WholePass(inputs)
+            forward = self._forward_pass(inputs, optimizer)
             _, penalties, measurements, notes = forward.results
             batch, divisors = self._summarise(measurements)
             missed = ops.zeros_like(batch.active)
@@ -123,7 +123,7 @@ class Step:
             matrix = staged.gram_matrix(shared).matrix
         with float64.enabled():
             matrix = float64.cast(matrix, "float32")
-        labelled = ops.stack([m.count for m in staged.results.measurements]) * divisors > 0
+        labelled = staged.results.measurements.vector("count") * divisors > 0
         return ops.where(labelled[:, None] & labelled, matrix, np.nan)
 
     def _start(self, data: Data, training: bool) -> tuple[Inputs, list[Tensor]]:
@@ -135,20 +135,22 @@ class Step:
         parts = (self.engine, self.objective, self.sharing)
         return Inputs(*parts, values, data.labels, data.weights, reshape), penalties
 
-    def _staged_pass(self, inputs: Inputs) -> StagedPass:
+    def _forward_pass(self, inputs: Inputs, optimizer: keras.Optimizer) -> WholePass | StagedPass:
+        if not self.balancing.needs_task_gradients:
+            return WholePass(inputs, self.engine.whole(self.sharing, inputs.values, optimizer))
         if self.balancing.needs_whole_tables:
             return StagedPass(inputs, [Stage(self.sharing.trunk)])
         wanted = self.balancing.measured_weights
         return StagedPass(inputs, self.engine.stages(self.sharing, inputs.values, wanted))
 
-    def _summarise(self, measurements: Sequence[Measurement]) -> tuple[Batch, Tensor]:
+    def _summarise(self, measurements: Measurements) -> tuple[Batch, Tensor]:
         """The batch across all devices, and what each task's total is divided by."""
-        columns = zip(*((m.total, m.divisor, m.count) for m in measurements), strict=True)
-        sums = devices.all_sum(ops.stack([ops.stack(column) for column in columns]))
-        totals, divisors, counts = ops.unstack(sums, 3)
+        own = map(measurements.vector, ("total", "divisor", "count"))
+        totals, divisors, counts = map(devices.all_sum, own)
         loss_weights = ops.convert_to_tensor(self.loss_weights)
         active = (counts > 0) & (loss_weights > 0)
-        outcomes = list(map(outcome, self.objective.terms, measurements))
+        terms = self.objective.terms
+        outcomes = Lazy(len(terms), lambda task: outcome(terms[task], measurements[task]))
         losses = ops.divide_no_nan(totals, divisors)
         return Batch(losses, active, loss_weights, None, outcomes), divisors
 
@@ -171,7 +173,8 @@ class Step:
         return gradients, weights
 
     def _add_weight_penalties(self, gradients: Gradients, scale: Tensor) -> Tensor:
-        weights = self.penalties.weights
+        if not (weights := self.penalties.weights):
+            return self.penalties.total()
         (penalty,), _, pullback = backend.differentiate(
             lambda _: ([self.penalties.total()], None), weights
         )
@@ -183,8 +186,7 @@ class Step:
         shared = len(self.objective.terms)
         weights = [weight for weight in self.updates.weights if gradients.get(weight) is not None]
         owners = [shared if o is None else o for o in map(self.sharing.owner, weights)]
-        sums = [ops.sum(backend.stored_values(gradients.get(weight))) for weight in weights]
-        totals = ops.stack([ops.zeros(()), *(ops.cast(total, "float32") for total in sums)])
+        totals = backend.sums([ops.zeros(()), *map(gradients.get, weights)])
         by_owner = ops.segment_sum(totals, np.array([shared, *owners], "int32"), shared + 1)
         finite = ops.isfinite(by_owner)
         return ops.all(finite), ~finite[:-1]

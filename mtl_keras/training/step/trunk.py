@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 import keras
+from keras import ops
 
 from mtl_keras.balancers.jacobian import Block
 from mtl_keras.training.backend import backend
@@ -50,7 +51,9 @@ class Trunk:
 
     def gradient(self, weight: keras.Variable, columns: Tensor) -> Tensor:
         """A weight's gradient from a vector with an entry for each column of its block."""
-        return self._first_stage[id(weight)].gradient(weight, columns)
+        # A table's block may have only some of its rows.
+        shape = (-1, *weight.shape[1:]) if len(weight.shape) > 1 else weight.shape
+        return self._first_stage[id(weight)].gradient(weight, ops.reshape(columns, shape))
 
     def add_gradients(
         self,

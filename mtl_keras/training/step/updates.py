@@ -7,7 +7,6 @@ import keras
 
 from mtl_keras import checks
 from mtl_keras.schedules import Schedule
-from mtl_keras.training.backend import backend
 from mtl_keras.training.graph.sharing import Sharing, distinct
 from mtl_keras.training.step.engine import Engine
 from mtl_keras.training.step.gradients import Gradients
@@ -80,7 +79,7 @@ class Updates:
             own = [gradients.get(weight) for weight in weights]
             if any(gradient is not None for gradient in own):
                 allowed = when if turn is None else when & active[turn]
-                backend.apply(engine.optimizer(optimizer), own, weights, allowed)
+                engine.apply(optimizer, own, weights, allowed)
 
     def _groups(self, main: keras.Optimizer) -> list[tuple[Any, list[keras.Variable], int | None]]:
         """Each optimizer step: the optimizer, its weights, and the task whose turn it waits for."""

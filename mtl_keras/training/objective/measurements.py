@@ -1,0 +1,80 @@
+"""Every task's measurement of one batch, with like tasks kept together for as long as possible."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from keras import ops
+
+from mtl_keras import stacking
+from mtl_keras.training.objective.measuring import Measurement
+from mtl_keras.types import Tensor
+
+T = TypeVar("T")
+
+
+class Lazy(Sequence[T]):
+    """A sequence whose items are made when they are first read."""
+
+    def __init__(self, count: int, make: Callable[[int], T]) -> None:
+        self._indices, self._make = range(count), functools.cache(make)
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, index: Any) -> Any:
+        chosen = self._indices[index]
+        return list(map(self._make, chosen)) if isinstance(chosen, range) else self._make(chosen)
+
+
+class Measurements(Lazy[Measurement]):
+    """By the task's number.
+
+    Args:
+        groups: Tuples of the numbers of like tasks.
+        parts: A measurement for each group. That of several tasks has a first axis of tasks.
+    """
+
+    def __init__(self, groups: Sequence[tuple[int, ...]], parts: Sequence[Measurement]) -> None:
+        self.groups, self.parts = groups, parts
+        self._places = {t: (g, i) for g, group in enumerate(groups) for i, t in enumerate(group)}
+        self._split = functools.cache(self._split_group)
+        super().__init__(len(self._places), self._of_task)
+
+    @property
+    def rows(self) -> Any:
+        return ops.shape(self.parts[0].predictions)[1 if len(self.groups[0]) > 1 else 0]
+
+    def stacked(self, tasks: tuple[int, ...], read: Callable[[Measurement], Tensor]) -> Tensor:
+        """What `read` gives for each of several like tasks, on a first axis."""
+        if tasks in self.groups:
+            return read(self.parts[self.groups.index(tasks)])
+        return stacking.stack([read(self[task]) for task in tasks])
+
+    def vector(self, field: str) -> Tensor:
+        """A field that is one number, for every task."""
+        return in_order(self.groups, [getattr(part, field) for part in self.parts])
+
+    def _of_task(self, task: int) -> Measurement:
+        group, place = self._places[task]
+        return self._split(group)[place]
+
+    def _split_group(self, group: int) -> list[Measurement]:
+        count, part = len(self.groups[group]), self.parts[group]
+        if count == 1:
+            return [part]
+        fields = ([None] * count if f is None else stacking.unstack(f, count) for f in part)
+        return [Measurement(*own) for own in zip(*fields, strict=True)]
+
+
+def in_order(groups: Sequence[tuple[int, ...]], numbers: Sequence[Tensor]) -> Tensor:
+    """A vector by task, from a number for each lone task and a vector for each larger group."""
+    vectors = [
+        n if len(g) > 1 else ops.reshape(n, (1,)) for g, n in zip(groups, numbers, strict=True)
+    ]
+    joined = ops.concatenate(vectors) if len(vectors) > 1 else vectors[0]
+    tasks = [task for group in groups for task in group]
+    if tasks == sorted(tasks):
+        return joined
+    return ops.take(joined, np.argsort(tasks).astype("int32"))
