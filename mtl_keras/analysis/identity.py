@@ -1,4 +1,4 @@
-"""Names a run by everything that its result depends on, so that `compare` can resume."""
+"""Names a model and a run by all that they depend on, so that `compare` can reuse their work."""
 
 import functools
 import hashlib
@@ -18,28 +18,32 @@ from mtl_keras import keras_internals
 from mtl_keras.training.model import MultiTaskModel
 
 
-def run_key(model: MultiTaskModel, data: Any, settings: Any) -> str | None:
-    """A digest of an untrained model, its arrays, and the code and random state that train it.
+def blueprint(model: MultiTaskModel) -> str | None:
+    """Equal for untrained models that differ at most in their variables' values.
 
     It is None for a model with code of the user's own, such as a loss or a layer, since a config
     shows neither what that code does nor what its closure holds.
     """
-    assert model.compilation
     if (objects := _objects_in(model)) is None:
         return None
     try:
         config = _without_names([model.get_config(), model.get_compile_config()])
     except (NotImplementedError, TypeError):
         return None
-    optimizers = [model.optimizer, *model.compilation.updates.task_optimizers.values()]
-    variables = [*model.variables, *(v for optimizer in optimizers for v in optimizer.variables)]
-    description = [
-        [_code(), keras.version(), keras.backend.backend(), keras.config.floatx(), settings],
-        [[task.name for task in model.tasks], [symbol.name for symbol in model.inputs], config],
-        objects,
-        [[keras_internals.is_spared_decay(o, w) for w in model.weights] for o in optimizers],
-        random.getstate(),
+    names = [[task.name for task in model.tasks], [symbol.name for symbol in model.inputs]]
+    spared = [
+        [keras_internals.is_spared_decay(o, w) for w in model.weights] for o in _optimizers(model)
     ]
+    return json.dumps([names, config, objects, spared])
+
+
+def run_key(model: MultiTaskModel, data: Any, settings: Any) -> str | None:
+    """A digest of a blueprint, the values, the data, and the code and state that train it."""
+    if (design := blueprint(model)) is None:
+        return None
+    variables = [*model.variables, *(v for o in _optimizers(model) for v in o.variables)]
+    versions = [_code(), keras.version(), keras.backend.backend(), keras.config.floatx()]
+    description = [versions, settings, design, random.getstate()]
     digest = hashlib.sha256(json.dumps(description).encode())
     arrays = [data, [v.numpy() for v in variables], np.random.get_state(legacy=False)["state"]]
     for path, leaf in keras.tree.flatten_with_path(arrays):
@@ -47,6 +51,11 @@ def run_key(model: MultiTaskModel, data: Any, settings: Any) -> str | None:
         digest.update(repr((path, array.dtype, array.shape)).encode())
         digest.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
     return digest.hexdigest()[:32]
+
+
+def _optimizers(model: MultiTaskModel) -> list[keras.Optimizer]:
+    assert model.compilation
+    return [model.optimizer, *model.compilation.updates.task_optimizers.values()]
 
 
 def _objects_in(model: MultiTaskModel) -> list[Any] | None:
@@ -89,7 +98,8 @@ def _is_data(thing: Any) -> bool:
 def _attributes(thing: Any) -> dict[str, Any]:
     if isinstance(thing, keras.Variable):
         return {name: getattr(thing, name) for name in ("trainable", "regularizer", "constraint")}
-    if inspect.isclass(thing) or inspect.ismodule(thing):
+    # An initializer has done its work, and its seed is drawn anew for each model.
+    if inspect.isclass(thing) or inspect.ismodule(thing) or isinstance(thing, keras.Initializer):
         return {}
     found = {k: v for k, v in getattr(thing, "__dict__", {}).items() if not k.startswith("_")}
     if isinstance(thing, keras.Layer):

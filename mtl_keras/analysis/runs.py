@@ -14,6 +14,7 @@ import pandas as pd
 
 from mtl_keras import checks
 from mtl_keras.analysis.identity import run_key
+from mtl_keras.analysis.reuse import StandIns
 from mtl_keras.analysis.scores import score_tasks
 from mtl_keras.analysis.splitting import Splits
 from mtl_keras.datasets.splits import Split
@@ -63,6 +64,7 @@ class Runner:
         self.tasks, self.splits, self._options = list(tasks), splits, fit_options
         self._table_options, self._folder = table_options, folder
         self._steps_taken: set[str] = set()
+        self._candidate: Make | None = None
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
 
@@ -96,11 +98,11 @@ class Runner:
             )
         model = _alone(model, only) if only else model
         if self._folder is None or (key := self._key(model, seed)) is None:
-            return self._train(model), lambda: model
+            return self._train_like_others(make, model), lambda: model
         record, saved = self._folder / f"{key}.json", self._folder / f"{key}.keras"
         if record.exists() and (only or saved.exists()):
             return Run(**json.loads(record.read_text())), lambda: keras.saving.load_model(saved)
-        run = self._train(model)
+        run = self._train_like_others(make, model)
         if not only:
             model.save(saved)
         # The record appears last and whole, so an interrupted run is simply done again.
@@ -123,6 +125,12 @@ class Runner:
         is_repeat = step in self._steps_taken
         self._steps_taken.add(step)
         return warnings.catch_warnings(action="ignore" if is_repeat else None, category=UserWarning)
+
+    def _train_like_others(self, make: Make, model: MultiTaskModel) -> Run:
+        if make is not self._candidate:  # An earlier candidate's models are let go.
+            self._candidate, self._stand_ins = make, StandIns()
+        with self._stand_ins.training(model) as trainee:
+            return self._train(trainee)
 
     def _train(self, model: MultiTaskModel) -> Run:
         options, start = self._options, time.perf_counter()

@@ -131,7 +131,7 @@ def _entries(task: Task, labels: np.ndarray, predictions: np.ndarray) -> Scored:
         return Scored(task, [(labels[known].astype(int), predictions[known])], [rows[known]])
     labels = labels.reshape(predictions.shape)
     known = np.isfinite(labels).T
-    labels = (labels > 0.5).astype(int) if task.is_classification else labels.astype("float64")
+    labels = (labels > 0.5).astype("int8") if task.is_classification else labels.astype("float64")
     columns = [(y[k], p[k]) for y, p, k in zip(labels.T, predictions.T, known, strict=True)]
     return Scored(task, columns, [rows[k] for k in known])
 

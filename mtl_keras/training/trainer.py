@@ -179,8 +179,8 @@ class Trainer(Compiling):
         with self._steps_a_call(1):  # A callback may call this in the middle of `fit`.
             if self.compilation is None or self.compilation.arguments.optimize:
                 is_ours = not (self._overrides("call") or self._overrides("predict_step"))
-                if batch_size is None and steps is None and is_ours and not callbacks:
-                    batch_size = settings.rows_to_predict(self.structure.graph)
+                if steps is None and is_ours and not callbacks:
+                    batch_size = settings.rows_to_predict(self.structure.graph, batch_size)
                 if loop_for(self).takes_super_batches and self.steps_per_execution == 1:
                     x = Batches((x,), batch_size, steps) if Batches.can_hold(x) else x
             return super().predict(x, batch_size, verbose, steps, callbacks)

@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from mtl_keras import keras_internals
+from mtl_keras import checks, keras_internals
 from mtl_keras.training.fast.dropout import keeps_its_draws
 from mtl_keras.training.fast.rows import entries, is_known, keeps_rows
 from mtl_keras.training.graph.graph import Graph
@@ -16,13 +16,14 @@ _MOST_WEIGHTS_FOR_XLA = 400  # Beyond this, compiling can take minutes.
 # Seconds, as measured on a CPU. Only their ratios matter.
 _COMPILING, _COMPILING_A_WEIGHT = 0.5, 0.03
 _SAVED_A_WEIGHT, _SAVED_AN_ENTRY = 2.5e-5, 1e-9
-_MOST_ENTRIES_A_BATCH = 2**20
+_MOST_ENTRIES_A_BATCH = 2**21
 # On a CPU, XLA's convolutions and loops are slower than TensorFlow's own; Lambda can hold anything.
 _UNSUITED_TO_XLA = ("convolutional", "pooling", "rnn", "preprocessing", "lambda_layer", "ops.image")
 
 
-def rows_to_predict(graph: Graph) -> int:
-    """Keras's 32, or more where rows are known to be small and to be treated alone."""
+def rows_to_predict(graph: Graph, asked: int | None) -> int:
+    """As asked, or Keras's 32; or more, where rows are known to be small and treated alone."""
+    least = checks.whole_number("batch_size", asked or 32)
     symbols = [value.symbol for value in graph.inputs]
     symbols += [value.symbol for call in graph.calls for value in call.outputs]
     for call in graph.calls:
@@ -31,11 +32,11 @@ def rows_to_predict(graph: Graph) -> int:
             isinstance(p, keras.layers.RNN) for p in keras_internals.parts(call.operation)
         )
         if is_training or is_recurrent or not keeps_rows(call):
-            return 32
+            return least
     if any(not s.shape or s.shape[0] or None in s.shape[1:] for s in symbols):
-        return 32
+        return least
     widest = max(math.prod(symbol.shape[1:]) for symbol in symbols)
-    return next((n for n in (4096, 1024, 256) if n * widest <= _MOST_ENTRIES_A_BATCH), 32)
+    return max([least, *(n for n in (256, 1024, 4096) if n * widest <= _MOST_ENTRIES_A_BATCH)])
 
 
 def entries_a_step(step: Step, rows: int | None) -> int:
