@@ -28,6 +28,12 @@ def many_stages(monkeypatch):
     monkeypatch.setattr(f"{staging}._MOST_ENTRIES_HELD", 0)
 
 
+@pytest.fixture
+def long_run(monkeypatch):
+    """Has even a short run compiled as a long one is."""
+    monkeypatch.setattr("mtl_keras.training.fast.settings.xla_pays", lambda *_: True)
+
+
 def pytest_addoption(parser):
     parser.addoption("--models", type=int, default=8, help="how many the differential tests draw")
 

@@ -72,9 +72,7 @@ class Trainer(Compiling):
                     "Pass `validation_data`."
                 )
             # Class weights are for training only.
-            plain = Arrays(x, y, sample_weight, reader()) if class_weight else train
-            end = train.split_at(validation_split)
-            train, held_out = train.take(slice(end)), plain.take(slice(end, None))
+            train, held_out = train.split(validation_split, reader() if class_weight else None)
 
         monitors = Monitors(compilation, callbacks)
         watch = LabelWatch(compilation, train, held_out, whole_epochs=not steps_per_epoch)

@@ -13,7 +13,10 @@ import mtl_keras as mtl
 from tests.differential.draw import BATCH, draw
 from tests.helpers import BACKEND, BALANCERS, GRADIENT_BALANCERS, QUICK, array
 
-pytestmark = pytest.mark.filterwarnings("ignore:Gradients do not exist", "ignore:Layer '.*mask")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:Gradients do not exist", "ignore:Layer '.*mask"),
+    pytest.mark.usefixtures("long_run"),
+]
 # On TensorFlow, tracing a reference takes longer than running it. Traced, Keras would also log a
 # short batch's task losses as if it were a full one.
 UNTRACED = {"run_eagerly": BACKEND == "tensorflow"}

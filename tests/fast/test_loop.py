@@ -37,7 +37,7 @@ def test_an_epoch_has_every_row_once_in_whole_batches_and_one_short(rows):
         close(y["a"], -x)
 
 
-def test_the_compiled_loop_trains_as_single_batches_do():
+def test_the_compiled_loop_trains_as_single_batches_do(long_run):
     tasks = mixed_tasks()
     x, y = data_for(tasks, rows=64 * 2 + 7)  # Two runs: the second has filler and a short batch.
     models = [small_model(tasks), small_model(tasks)]

@@ -18,6 +18,7 @@ import tensorflow as tf
 
 import mtl_keras as mtl
 from mtl_keras.layers.routing.learners import LEARNERS
+from mtl_keras.training.fast import staging
 from tests.helpers import BACKEND, BALANCERS, QUICK, array, data_for, mixed_tasks, small_model
 
 TASKS = mixed_tasks()
@@ -48,6 +49,10 @@ def train(setting, scope):
             x, balancer = np.int32(np.abs(2 * x)), None  # Ids that repeat within a batch.
             vectors = keras.layers.Embedding(20, 2)(keras.Input((6,), dtype="int32"))
             model = mtl.models.shared_bottom(keras.layers.Flatten()(vectors), TASKS)
+        elif setting == "wide":  # Its Gram matrix comes from activations and cotangents.
+            units = (256, 256, keras.layers.LayerNormalization(), 256)
+            model = mtl.models.shared_bottom(keras.Input((6,)), TASKS, bottom_units=units)
+            balancer = "imtl_g"
         else:
             model = small_model(TASKS, keras.layers.Dense(5, kernel_regularizer="l2"))
             balancer = SPECIAL.get(setting, lambda: setting)()
@@ -60,9 +65,9 @@ def train(setting, scope):
 if __name__ == "__main__":
     cpu = tf.config.list_physical_devices("CPU")[0]
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
-    gaps = {}
+    gaps, staging._LEAST_SAVING = {}, float("-inf")
     deterministic = [cls.__name__ for cls in BALANCERS if cls.__name__ not in ("RLW", "GradDrop")]
-    for setting in sys.argv[1:] or [*SPECIAL, "embedding", *deterministic, *LEARNERS]:
+    for setting in sys.argv[1:] or [*SPECIAL, "embedding", "wide", *deterministic, *LEARNERS]:
         one, two = train(setting, contextlib.nullcontext()), train(setting, two_devices().scope())
         gaps[setting] = float((np.abs(one - two) / np.maximum(np.abs(one), 1)).max())
     print(json.dumps(gaps))

@@ -468,6 +468,7 @@ for build, options in (
     with tf.variable_creator_scope(place), tf.device("CPU:1"):
         model = build(keras.Input((6,)), tasks)
         model.compile("adam", **options)
+        model.compilation.xla_pays = True
         model.fit(*data_for(tasks), verbose=0)
     steps.append(int(model.optimizer.iterations.numpy()))
 print(json.dumps(steps))
@@ -492,6 +493,7 @@ from tests.helpers import data_for, mixed_tasks, small_model
 keras.utils.set_random_seed(0)
 model = small_model(mixed_tasks())
 model.compile("adam", balancer="upgrad")
+model.compilation.xla_pays = True
 model.fit(*data_for(mixed_tasks()), verbose=0)
 print(json.dumps([int(model.optimizer.iterations.numpy()), sorted(set(compiled))]))
 """

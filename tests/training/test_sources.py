@@ -127,7 +127,7 @@ def test_default_pacing_runs_exactly_the_steps_asked(capsys):
     assert batches == [0, 1, 2, 3, 4]
 
 
-def test_pacing_and_xla_do_not_change_the_result():
+def test_pacing_and_xla_do_not_change_the_result(long_run):
     x, y = data_for(TASKS, rows=70)
     choices = [{"jit_compile": "auto"}, {"steps_per_execution": 1}, {"steps_per_execution": 3}]
     first, *others = (compiled(balancer="grad_norm", **options) for options in choices)
@@ -165,4 +165,5 @@ def test_a_second_fit_does_not_trace_again():
 )
 def test_predict_takes_large_batches_only_of_small_rows(shape, layer, rows):
     model = mtl.models.shared_bottom(layer()(keras.Input(shape)), [mtl.Task.binary("a")])
-    assert settings.rows_to_predict(model.structure.graph) == rows
+    assert settings.rows_to_predict(model.structure.graph, None) == rows
+    assert settings.rows_to_predict(model.structure.graph, 100) == (100 if rows == 32 else rows)

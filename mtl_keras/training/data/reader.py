@@ -38,6 +38,10 @@ class Reader:
 
     def read(self, batch: Any) -> tuple[Any, ...]:
         """Maps `x`, `(x, y)` or `(x, y, sample_weight)` to `(x, y)` or `(x, y, sample_weight)`."""
+        return self.add_labels(*self.read_inputs(batch))
+
+    def read_inputs(self, batch: Any) -> tuple[Any, Any, Any]:
+        """`x` as the network takes it, with the labels and weights still to be read."""
         x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(batch)
         try:
             x = frames.to_pandas(x)
@@ -46,6 +50,9 @@ class Reader:
         except ValueError as error:
             self.error = error
             raise
+        return x, y, sample_weight
+
+    def add_labels(self, x: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
         return x, *self.read_labels(y, sample_weight, self.padding(x), count_rows(x))
 
     def padding(self, x: Any) -> list[Any]:

@@ -24,7 +24,8 @@ class Arrays:
     has_workers = False
 
     def __init__(self, x: Any, y: Any, sample_weight: Any, reader: Reader) -> None:
-        self.reader, self.rows = reader, reader.read((x, y, sample_weight))
+        self._given = reader.read_inputs((x, y, sample_weight))
+        self.reader, self.rows = reader, reader.add_labels(*self._given)
 
     @property
     def x(self) -> Any:
@@ -48,13 +49,8 @@ class Arrays:
     def __len__(self) -> int:
         return count_rows(self.labels) or 0
 
-    def take(self, rows: Any) -> Self:
-        part = copy.copy(self)
-        part.rows = keras.tree.map_structure(lambda a: None if a is None else a[rows], self.rows)
-        return part
-
-    def split_at(self, validation_split: Any) -> int:
-        """The first row of the last share, which as in Keras is for validation."""
+    def split(self, validation_split: Any, reader: Reader | None) -> tuple[Self, Self]:
+        """As in Keras, the last rows are for validation. `reader` may read their labels anew."""
         share = checks.number("validation_split", validation_split, 0, 1)
         end = math.floor(len(self) * (1 - share))
         if not 0 < end < len(self):
@@ -62,7 +58,12 @@ class Arrays:
                 f"`validation_split`={share} leaves no training or no validation rows out of "
                 f"{len(self)}. Choose another share, or pass more rows."
             )
-        return end
+        train, held_out = copy.copy(self), copy.copy(self)
+        if reader:
+            held_out.reader, held_out.rows = reader, reader.add_labels(*self._given)
+        for part, rows in ((train, slice(end)), (held_out, slice(end, None))):
+            part.rows = keras.tree.map_structure(lambda a, r=rows: a if a is None else a[r], part.rows)
+        return train, held_out
 
 
 def source_of(

@@ -1,0 +1,137 @@
+"""What makes a short job start sooner changes none of its results."""
+
+import keras
+import numpy as np
+import pytest
+from keras import layers
+
+import mtl_keras as mtl
+from mtl_keras.training.fast import settings
+from mtl_keras.training.fast.filler import admits_filler
+from mtl_keras.analysis.runs import Runner
+from mtl_keras.analysis.splitting import make_splits
+from mtl_keras.training.step.step import Step
+from tests.contracts.zoo import OPTIONS, build
+from tests.helpers import (
+    BACKEND,
+    QUICK,
+    close,
+    data_for,
+    mixed_tasks,
+    only_tensorflow,
+    same_weights,
+    small_model,
+)
+
+TASKS = mixed_tasks()
+X, Y = data_for(TASKS, rows=21)
+
+
+@pytest.fixture
+def traced(monkeypatch):
+    """The rows in each training step that Python has run."""
+    rows, train = [], Step.train
+
+    def listen(self, data, optimizer):
+        rows.append(data.x[0].shape[0])
+        train(self, data, optimizer)
+
+    monkeypatch.setattr(Step, "train", listen)
+    return rows
+
+
+@pytest.mark.skipif(BACKEND == "torch", reason="nothing is traced on PyTorch")
+@pytest.mark.parametrize(
+    ("layer", "rows"),
+    [
+        (lambda: layers.Dropout(0.3, seed=1), [8]),
+        (layers.BatchNormalization, [8, 5]),
+        (lambda: layers.Dense(4, kernel_regularizer="l2"), [8, 5]),
+        (lambda: layers.ActivityRegularization(l2=1), [8, 5]),
+    ],
+    ids=["dropout", "statistics", "weight_penalty", "activity_penalty"],
+)
+def test_a_short_last_batch_is_filled_up_only_where_that_changes_nothing(layer, rows, traced):
+    ends, options = [], {"sample_weight": np.arange(21) % 3}
+    options["validation_data"] = X[:19], {name: labels[:19] for name, labels in Y.items()}
+    for compiling in ({"optimize": False, "run_eagerly": BACKEND == "tensorflow"}, {}):
+        traced.clear()
+        model = small_model(TASKS, layer())
+        model.compile("adam", weighted_metrics={"zeta": [keras.metrics.Precision()]}, **compiling)
+        logs = model.fit(X, Y, 8, 2, 0, shuffle=False, **options).history
+        ends.append([*model.get_weights(), *map(np.array, logs.values())])
+    assert traced == rows
+    same_weights(*ends)
+
+
+@pytest.mark.parametrize("variant", OPTIONS)
+def test_filler_is_refused_wherever_a_builder_adds_a_penalty_or_routes(variant):
+    model, x, _ = build(variant)
+    model.compile()
+    model(x, training=True)
+    mixes_rows = bool(model.losses) or variant == "routing"
+    assert not (mixes_rows and admits_filler(model.compilation.step, True, True))
+    assert admits_filler(model.compilation.step, True, True) or variant not in ("mmoe", "ple")
+
+
+@only_tensorflow
+def test_xla_is_chosen_by_the_whole_run_and_changes_no_draw(monkeypatch):
+    from mtl_keras.training.fast.tensorflow_loop import BackendLoop
+
+    chosen, make = [], BackendLoop._function
+    monkeypatch.setattr(BackendLoop, "_function", lambda *a: chosen.append(a[-1]) or make(*a))
+    monkeypatch.setattr(settings, "xla_pays", lambda step, rows, steps: steps >= 12)
+    ends = []
+    for parts in ([(0, 4)], [(0, 1), (1, 3), (3, 4)]):
+        model = small_model(TASKS, layers.Dropout(0.3, seed=1))
+        model.compile("sgd", balancer=mtl.balancers.RLW(seed=0))
+        for start, end in parts:
+            model.fit(X, Y, 8, end, 0, shuffle=False, initial_epoch=start)
+        ends.append(model.get_weights())
+    assert chosen == [True, False, True]
+    same_weights(*ends)
+
+
+def test_xla_pays_sooner_for_a_heavier_step():
+    model = small_model(TASKS)
+    model.compile()
+    asked = [(32, 500), (32, 50_000), (500_000, 500), (500_000, 5)]
+    found = [settings.xla_pays(model.compilation.step, *own) for own in asked]
+    assert found == [False, True, True, False]
+
+
+@only_tensorflow
+def test_a_light_step_may_call_a_function_of_the_users():
+    import tensorflow as tf
+
+    @tf.function
+    def loss(labels, predictions):
+        errors = (labels - predictions)[:, 0]
+        return tf.cond(tf.reduce_sum(labels) > 0, lambda: errors**2, lambda: abs(errors))
+
+    model = small_model(TASKS[:1])
+    model.compile(loss=loss)
+    expected = loss(Y["zeta"][:, None], model.predict_on_batch(X)["zeta"]).numpy().mean()
+    close(model.evaluate(X, Y["zeta"], 21, verbose=0)[0], float(expected))
+
+
+def test_a_seed_gives_the_same_model_alone_as_after_another(traced):
+    def make(x, tasks):
+        model = mtl.models.shared_bottom(x, tasks, bottom_units=(4, layers.Dropout(0.3)))
+        model.compile("adam", balancer="dwa", **QUICK)
+        return model
+
+    tasks = TASKS[:2]
+    splits = make_splits([t.name for t in tasks], *data_for(tasks), None, None, None, 0.3)
+    found = []
+    for seeds in ([0, 1], [1], [0]):
+        runner = Runner(tasks, splits, {"epochs": 3, "batch_size": 22, "patience": 3}, {}, None)
+        traced.clear()
+        found += [runner.run(make, seed) for seed in seeds]
+        assert BACKEND == "torch" or len(traced) == 1
+    for (run, model), (alone, expected) in zip(found[:2], found[:1:-1], strict=True):
+        assert (run.test, run.history) == (alone.test, alone.history)
+        assert model().history.history == expected().history.history
+        same_weights(model().variables, expected().variables, 0)
+        same_weights(model().optimizer.variables, expected().optimizer.variables, 0)
+    assert found[0][0].history != found[1][0].history
