@@ -32,7 +32,7 @@ SPEED_UPS = {
         "batches._pack",
         lambda by_task: {f'["{name}"]': array[:, None] for name, array in by_task.items()},
     ),
-    "Fused Adam": (with_ids(1_040_000), "engine._fused", lambda o: o),
+    "Fused Adam": (with_ids(1_040_000), "engine._is_plain_adam", lambda _: False),
     "Sparse lookups": (
         with_ids(1_040_000, method="PCGrad"),
         "staging.large_tables",

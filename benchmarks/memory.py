@@ -37,6 +37,10 @@ TRUNKS = {
             part for _ in range(9) for part in (layers.Dense(2048), layers.BatchNormalization())
         ],
     ),
+    "9 other layers": (
+        (2048,),
+        lambda: [layers.EinsumDense("ab,bc->ac", 2048, "relu") for _ in range(9)],
+    ),
     "16 convolutions": (
         (4, 4, 512),
         lambda: [*(layers.Conv2D(512, 3, padding="same") for _ in range(16)), layers.Flatten()],
@@ -49,7 +53,11 @@ def large_trunk(name, balancer, jit_compile):
     x = np.random.default_rng(0).standard_normal((80, *shape), "float32")
     model = mtl.models.shared_bottom(keras.Input(shape), tasks, bottom_units=make())
     model.compile("adam", balancer=balancer, jit_compile=jit_compile)
-    model.fit(x, y, 32, verbose=0)
+    # One epoch of a long run, since only a long run is worth compiling for.
+    stop = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: setattr(model, "stop_training", True)
+    )
+    model.fit(x, y, 32, 1000, 0, [stop])
     return peak() - before
 
 

@@ -17,7 +17,7 @@ from benchmarks.timing import in_turns, problem, run, seconds
 from tests.helpers import BALANCERS
 
 ROWS, BATCH = 5000, 96  # The last batch is short, as it usually is.
-REPEATS = {"first epoch": 1, "one row": 100, "load": 1}
+REPEATS = {"first epoch": 1, "one row": 100, "load": 3}
 
 
 def interfaces(model, x, y, batch, path):
@@ -111,7 +111,7 @@ def balancers():
             ours = interfaces(model, x, y, BATCH, f"{folder}/ours.keras")
             own = ratios[cls.__name__] = {"first epoch": first / seconds(ours["first epoch"])}
             reads_gradients = getattr(cls(), "needs_gradient_norms", True)
-            for key, repeats in (("fit", 3), ("save", 1), ("load", 1)):
+            for key, repeats in (("fit", 3), ("save", 1), ("load", 2)):
                 other = task_by_task if reads_gradients and key == "fit" else plain
                 own[key] = np.divide(*in_turns([other[key], ours[key]], repeats))
     show(ratios)

@@ -28,7 +28,11 @@ def all_sum(value: Tensor) -> Tensor:
 
 
 def all_concatenate(value: Tensor, axis: int) -> Tensor:
-    return value if replicas() == 1 else _context().all_gather(value, axis)
+    if replicas() == 1:
+        return value
+    joined = _context().all_gather(value, axis)
+    joined.set_shape([None if i == axis else size for i, size in enumerate(value.shape)])
+    return joined
 
 
 def uniform_by_row(rows: Any, columns: int, seed: keras.random.SeedGenerator) -> Tensor:

@@ -201,7 +201,7 @@ def backup_paths(callback: keras.callbacks.BackupAndRestore) -> tuple[str, str]:
     return callback._weights_path, callback._training_metadata_path
 
 
-# XLA, and TensorFlow's graphs.
+# XLA.
 
 
 def admits_xla(layer: keras.Layer | None = None) -> bool:
@@ -214,11 +214,6 @@ def is_inside_xla() -> bool:
     import tensorflow as tf
 
     return bool(tf.__internal__.get_enclosing_xla_context())
-
-
-def is_lowered(node: Any) -> bool:
-    """Whether a loop or condition was traced for TensorFlow's usual executor only."""
-    return "_lower_using_switch_merge" in node.attr
 
 
 # The model.

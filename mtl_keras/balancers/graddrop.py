@@ -1,18 +1,18 @@
 """Gradient sign dropout."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from keras import ops
 
-from mtl_keras import checks, draws
+from mtl_keras import checks
 from mtl_keras.balancers.batch import Batch
-from mtl_keras.balancers.gradient import GradientBalancer
+from mtl_keras.balancers.gradient import EntrywiseBalancer
 from mtl_keras.saving import register
 from mtl_keras.types import Tensor
 
 
 @register
-class GradDrop(GradientBalancer):
+class GradDrop(EntrywiseBalancer):
     """For each shared parameter, draws a sign and keeps only the gradients that have it.
 
     The positive sign wins with probability (1 + sum g_i / sum |g_i|) / 2. Chen et al. 2020,
@@ -32,18 +32,13 @@ class GradDrop(GradientBalancer):
         self.leaks = self.per_task("leak", self.leak, default=0.0)
         self.generator = self.add_seed(self.seed)
 
-    @property
-    def is_entrywise(self) -> bool:
-        return type(self).direction is GradDrop.direction
-
-    def direction(self, jacobian: Sequence[Tensor], batch: Batch) -> list[Tensor]:
-        weights, leaks = ops.unstack(batch.loss_weights), ops.unstack(ops.array(self.leaks))
-        return [self._drop(ops.unstack(block), weights, leaks) for block in jacobian]
-
-    def _drop(self, rows: list[Tensor], weights: list[Tensor], leaks: list[Tensor]) -> Tensor:
+    def entries(self, columns: Tensor, uniform: Tensor, batch: Batch) -> Tensor:
+        rows, weights, leaks = map(
+            ops.unstack, (columns, batch.loss_weights, ops.array(self.leaks))
+        )
         # Row by row, since each operation on the whole block would make another copy of it.
         purity = ops.divide_no_nan(sum(map(ops.relu, rows)), sum(map(ops.abs, rows)))
-        keeps_positive = draws.uniform(ops.shape(purity), self.generator) < purity
+        keeps_positive = uniform < purity
         return sum(
             row * ops.where(ops.equal(row > 0, keeps_positive), weight, weight * leak)
             for row, weight, leak in zip(rows, weights, leaks, strict=True)

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from mtl_keras import checks
+from mtl_keras import checks, draws
 from mtl_keras.balancers import float64
 from mtl_keras.balancers.base import Balancer
 from mtl_keras.balancers.batch import Batch
@@ -29,11 +29,6 @@ class GradientBalancer(Balancer):
 
     needs_losses = False
     needs_whole_tables = False
-
-    @property
-    def is_entrywise(self) -> bool:
-        """Whether `direction` treats each column alone, and so may get a few at a time."""
-        return False
 
     def direction(self, jacobian: Sequence[Tensor], batch: Batch) -> list[Tensor]:
         """Maps blocks of gradients, each (tasks, n), to blocks of the direction, each (n,).
@@ -82,6 +77,22 @@ class GradientBalancer(Balancer):
                 f"{(self.num_tasks, sum(self.sizes))}. Make a new balancer for the new shape."
             )
         return Batch(losses, ops.ones(rows, "bool"), ops.ones(rows))
+
+
+class EntrywiseBalancer(GradientBalancer):
+    """A method that treats each column alone, with a random number. It needs few at a time."""
+
+    generator: keras.random.SeedGenerator
+
+    def entries(self, columns: Tensor, uniform: Tensor, batch: Batch) -> Tensor:
+        """Maps gradients shaped (tasks, n), and n numbers from 0 to 1, to n of the direction."""
+        raise NotImplementedError
+
+    def direction(self, jacobian: Sequence[Tensor], batch: Batch) -> list[Tensor]:
+        return [
+            self.entries(block, draws.uniform(ops.shape(block)[1:], self.generator), batch)
+            for block in jacobian
+        ]
 
 
 class GramBalancer(GradientBalancer):

@@ -41,8 +41,8 @@ class Block:
     """
 
     def __init__(self, matrix: Tensor, size: int | None = None) -> None:
-        self._matrix, self.width = matrix, matrix.shape[1]
-        self._size = size or self.width
+        self._matrix, self.width = matrix, ops.shape(matrix)[1]
+        self._size = size or matrix.shape[1]
 
     def products(self) -> Products:
         is_double = keras.backend.standardize_dtype(self._matrix.dtype) == "float64"

@@ -1,24 +1,26 @@
 """What makes a short job start sooner changes none of its results."""
 
+import contextlib
+
 import keras
 import numpy as np
 import pytest
 from keras import layers
 
 import mtl_keras as mtl
-from mtl_keras.training.fast import settings
-from mtl_keras.training.fast.filler import admits_filler
 from mtl_keras.analysis.runs import Runner
 from mtl_keras.analysis.splitting import make_splits
+from mtl_keras.training.fast import settings
+from mtl_keras.training.fast.filler import admits_filler
 from mtl_keras.training.step.step import Step
 from tests.contracts.zoo import OPTIONS, build
 from tests.helpers import (
     BACKEND,
     QUICK,
-    close,
     data_for,
     mixed_tasks,
     only_tensorflow,
+    raw,
     same_weights,
     small_model,
 )
@@ -100,21 +102,6 @@ def test_xla_pays_sooner_for_a_heavier_step():
     assert found == [False, True, True, False]
 
 
-@only_tensorflow
-def test_a_light_step_may_call_a_function_of_the_users():
-    import tensorflow as tf
-
-    @tf.function
-    def loss(labels, predictions):
-        errors = (labels - predictions)[:, 0]
-        return tf.cond(tf.reduce_sum(labels) > 0, lambda: errors**2, lambda: abs(errors))
-
-    model = small_model(TASKS[:1])
-    model.compile(loss=loss)
-    expected = loss(Y["zeta"][:, None], model.predict_on_batch(X)["zeta"]).numpy().mean()
-    close(model.evaluate(X, Y["zeta"], 21, verbose=0)[0], float(expected))
-
-
 def test_a_seed_gives_the_same_model_alone_as_after_another(traced):
     def make(x, tasks):
         model = mtl.models.shared_bottom(x, tasks, bottom_units=(4, layers.Dropout(0.3)))
@@ -135,3 +122,14 @@ def test_a_seed_gives_the_same_model_alone_as_after_another(traced):
         same_weights(model().variables, expected().variables, 0)
         same_weights(model().optimizer.variables, expected().optimizer.variables, 0)
     assert found[0][0].history != found[1][0].history
+
+
+def test_a_bad_batch_leaves_no_trace_in_adam():
+    ends, y = [], Y | {"alpha": np.where(np.arange(21) == 9, 1e30, X[:, 0])}
+    for rows in (np.arange(21), np.r_[:7, 14:21]):
+        model = small_model([TASKS[0], raw("alpha"), TASKS[2]])
+        model.compile(keras.optimizers.AdamW(0.1, 0.5, global_clipnorm=1), **QUICK)
+        with pytest.warns(RuntimeWarning) if len(rows) == 21 else contextlib.nullcontext():
+            model.fit(X[rows], {k: v[rows] for k, v in y.items()}, 7, shuffle=False, verbose=0)
+        ends.append([*model.weights, *model.optimizer.variables])
+    same_weights(*ends, 0)

@@ -9,7 +9,7 @@ import mtl_keras as mtl
 from mtl_keras.balancers import float64
 from mtl_keras.training.fast import staging
 from mtl_keras.training.fast.dense import KernelBlock
-from mtl_keras.training.step import balancing
+from mtl_keras.training.step import entrywise
 from tests.helpers import BACKEND, array, close, only_tensorflow, tf_dataset
 
 TASKS = [mtl.Task.binary("zeta"), mtl.Task.binary("alpha"), mtl.Task.multiclass("mu", 3)]
@@ -118,7 +118,7 @@ def test_a_step_equals_the_plain_one(trunk, kinds, stages):
     ids=["GradNorm", "GradDrop", "update_every"],
 )
 def test_other_readers_of_gradients_get_the_plain_ones(balancer, stages, monkeypatch):
-    monkeypatch.setattr(balancing, "_ENTRIES_A_PIECE", WIDTH**2)
+    monkeypatch.setattr(entrywise, "_ENTRIES_A_PIECE", WIDTH**2)
     assert_moves_as_the_plain_path(called_twice, balancer)
     assert "Linear" in stages
 

@@ -166,4 +166,4 @@ def test_a_second_fit_does_not_trace_again():
 def test_predict_takes_large_batches_only_of_small_rows(shape, layer, rows):
     model = mtl.models.shared_bottom(layer()(keras.Input(shape)), [mtl.Task.binary("a")])
     assert settings.rows_to_predict(model.structure.graph, None) == rows
-    assert settings.rows_to_predict(model.structure.graph, 100) == (100 if rows == 32 else rows)
+    assert settings.rows_to_predict(model.structure.graph, 100) == max(rows // 100, 1) * 100

@@ -62,7 +62,9 @@ class Arrays:
         if reader:
             held_out.reader, held_out.rows = reader, reader.add_labels(*self._given)
         for part, rows in ((train, slice(end)), (held_out, slice(end, None))):
-            part.rows = keras.tree.map_structure(lambda a, r=rows: a if a is None else a[r], part.rows)
+            part.rows = keras.tree.map_structure(
+                lambda a, r=rows: a if a is None else a[r], part.rows
+            )
         return train, held_out
 
 

@@ -25,13 +25,11 @@ class SuperBatch(NamedTuple):
             call, so that one compiled loop serves them all.
         used: How many of those batches count; the others only keep the shape.
         rest: The epoch's short last batch, or None.
-        is_light: Whether a step's operations are too small to be worth sharing among threads.
     """
 
     stacked: Any
     used: Any
     rest: Any
-    is_light: bool
 
 
 class Batches(DataAdapter):
@@ -93,8 +91,7 @@ class SuperBatches(Batches):
         self, rows: tuple[Any, ...], batch_size: int | None, steps: int | None, shuffle: bool
     ) -> None:
         super().__init__((rows[0], *map(_pack, rows[1:])), batch_size, steps)
-        self._shuffle, self.steps_a_call = shuffle, 1
-        self.fills = self.is_light = False
+        self._shuffle, self.steps_a_call, self.fills = shuffle, 1, False
 
     @property
     def most_steps(self) -> int:
@@ -116,7 +113,7 @@ class SuperBatches(Batches):
                 for labels in stacked[1].values():
                     labels[used - 1, size - missing :] = np.nan
             last = self._take(rest) if len(rest) else None
-            yield SuperBatch(stacked, np.int32(used), last, self.is_light)
+            yield SuperBatch(stacked, np.int32(used), last)
 
 
 def _pack(by_task: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

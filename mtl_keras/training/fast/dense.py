@@ -118,7 +118,7 @@ class KernelBlock(Block):
     """
 
     def __init__(self, inputs: Tensor, cotangents: Tensor) -> None:
-        self._inputs, self._cotangents = inputs, cotangents
+        self.inputs, self.cotangents = inputs, cotangents
         _, self._tasks, self._units = cotangents.shape
         self.width = inputs.shape[1] * self._units
 
@@ -127,32 +127,32 @@ class KernelBlock(Block):
         if not isinstance(other, KernelBlock):
             return super().__add__(other)
         return KernelBlock(
-            ops.concatenate([self._inputs, other._inputs]),
-            ops.concatenate([self._cotangents, other._cotangents]),
+            ops.concatenate([self.inputs, other.inputs]),
+            ops.concatenate([self.cotangents, other.cotangents]),
         )
 
     def columns(self, start: int = 0, stop: int | None = None) -> Tensor:
         """`start` and `stop` must be at the ends of the kernel's rows."""
-        inputs = self._inputs[:, start // self._units : stop and stop // self._units]
+        inputs = self.inputs[:, start // self._units : stop and stop // self._units]
         with float64.exact_products():
-            gradients = ops.einsum("ri,rto->tio", inputs, self._cotangents)
+            gradients = ops.einsum("ri,rto->tio", inputs, self.cotangents)
         return ops.reshape(gradients, (self._tasks, inputs.shape[1] * self._units))
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
         with float64.exact_products():
-            summed = ops.einsum("t,rto->ro", weights, self._cotangents)
-            return ops.matmul(ops.transpose(self._inputs), summed)
+            summed = ops.einsum("t,rto->ro", weights, self.cotangents)
+            return ops.matmul(ops.transpose(self.inputs), summed)
 
     def products(self) -> Products:
-        has_few_rows = ops.shape(self._inputs)[0] <= self._inputs.shape[1]
+        has_few_rows = ops.shape(self.inputs)[0] <= self.inputs.shape[1]
         choices = self._products_by_rows, lambda: Block(self.columns()).products().matrix
         if isinstance(has_few_rows, bool):
             return Products(choices[not has_few_rows](), SINGLE_EPSILON)
         return Products(ops.cond(has_few_rows, *choices), SINGLE_EPSILON)
 
     def _products_by_rows(self) -> Tensor:
-        x, tasks, units = self._inputs, self._tasks, self._units
-        flat = ops.reshape(self._cotangents, (-1, tasks * units))
+        x, tasks, units = self.inputs, self._tasks, self._units
+        flat = ops.reshape(self.cotangents, (-1, tasks * units))
         with float64.exact_products():
             # In X X', a large mean would drown the rest, so X's part along it is taken directly.
             mean = ops.sum(x, axis=0, keepdims=True)
@@ -163,7 +163,7 @@ class KernelBlock(Block):
             # Rounding must not make a squared norm negative where the rows' gradients cancel.
             between += ops.diag(ops.diagonal(between)) * (4 * SINGLE_EPSILON)
             mixed = ops.reshape(ops.matmul(between, flat), (-1, tasks, units))
-            by_row = ops.einsum("rso,rto->rst", self._cotangents, mixed)
+            by_row = ops.einsum("rso,rto->rst", self.cotangents, mixed)
             direct = ops.reshape(ops.matmul(ops.transpose(along), flat), (tasks, units))
         with float64.enabled():
             total = float64.xp.sum(float64.cast(by_row), axis=0)

@@ -6,7 +6,7 @@ from types import ModuleType
 
 import keras
 
-from mtl_keras import devices, keras_internals
+from mtl_keras import devices
 from mtl_keras.training.fast import metrics
 from mtl_keras.training.fast.embeddings import large_tables
 from mtl_keras.training.fast.forward import FusedForward
@@ -59,19 +59,17 @@ class FastEngine(Engine):
     ) -> None:
         if _BACKEND == "jax" and _module("jax_tables").suits(optimizer):
             _module("jax_tables").apply(optimizer, gradients, weights, when)
-            return
-        super().apply(_fused(optimizer), gradients, weights, when)
+        elif _BACKEND != "jax" and _is_plain_adam(optimizer):  # On JAX, XLA fuses Keras's own.
+            _module(f"{_BACKEND}_adam").apply(optimizer, gradients, weights, when)
+        else:
+            super().apply(optimizer, gradients, weights, when)
 
 
-def _fused(optimizer: keras.Optimizer) -> keras.Optimizer:
-    """For one step, a stand-in for a stock Adam or AdamW. On JAX, XLA fuses Keras's own."""
+def _is_plain_adam(optimizer: keras.Optimizer) -> bool:
     cls = type(optimizer)  # On PyTorch, a subclass of the public one.
     is_stock = cls.__module__.startswith("keras.") and cls.__name__ in ("Adam", "AdamW")
-    is_plain = is_stock and optimizer.built and not optimizer.amsgrad
     is_spread = devices.replicas() > 1 or keras.distribution.distribution() is not None
-    if _BACKEND == "jax" or not is_plain or is_spread:
-        return optimizer
-    return keras_internals.alias(optimizer, _module(f"{_BACKEND}_adam").FusedAdam, scalars={})
+    return is_stock and optimizer.built and not (optimizer.amsgrad or is_spread)
 
 
 def _module(name: str) -> ModuleType:

@@ -8,8 +8,10 @@ from typing import Any
 import keras
 
 from mtl_keras import keras_internals, layers
+from mtl_keras.training.fast.metrics import SCORES
 from mtl_keras.training.fast.rows import is_known, keeps_rows
 from mtl_keras.training.graph.graph import Call
+from mtl_keras.training.objective.auc import AUC
 from mtl_keras.training.step.step import Step
 
 # None of these adds a penalty, keeps statistics or draws random numbers.
@@ -21,23 +23,27 @@ _PLAIN_MODULES = (
     *(f".layers.{name}." for name in ("core", "activations", "merging", "reshaping")),
     *(".layers.convolutional.", ".layers.pooling.", "mtl_keras.tables."),
 )
+_COUNTING_METRICS = tuple(f"{n}_metrics" for n in ("accuracy", "confusion", "f_score", "iou"))
 
 
 def admits_filler(step: Step, training: bool, draws_by_position: bool) -> bool:
-    """Args:
-    draws_by_position: Whether dropout treats a row the same however many rows follow it.
-    """
+    """`draws_by_position` says that dropout treats a row the same however many follow it."""
     terms, metrics = step.objective.terms, step.logbook.metrics
     return (
         # The logs average a penalty over rows, and would count the filler.
         not step.penalties.weights
         and not step.penalties.tied
         and all(term.loss.is_known and term.task.kind != "custom" for term in terms)
-        and all(is_known(keras_internals.wrapped_function(m.metric)) for m in metrics)
-        and all(metric.leaves_out for metric in metrics)
+        and all(metric.leaves_out and _is_plain_metric(metric.metric) for metric in metrics)
         and all(map(is_known, step.balancing.all))
         and all(_ignores_filler(c, training, draws_by_position) for c in step.sharing.graph.calls)
     )
+
+
+def _is_plain_metric(metric: keras.Metric) -> bool:
+    """Of Keras's others, some count rows of weight 0, and some are NaN on their labels."""
+    is_counting = is_known(metric) and metric.__module__.endswith(_COUNTING_METRICS)
+    return is_counting or type(metric) in (AUC, *SCORES)
 
 
 def _ignores_filler(call: Call, training: bool, draws_by_position: bool) -> bool:

@@ -14,7 +14,6 @@ from mtl_keras.training.data.base import Source
 from mtl_keras.training.data.sources import Arrays
 from mtl_keras.training.fast.batches import SuperBatches
 from mtl_keras.training.fast.filler import admits_filler
-from mtl_keras.training.fast.rows import keeps_rows
 from mtl_keras.training.fast.settings import entries_a_step
 from mtl_keras.training.step.step import Step
 from mtl_keras.types import Logs
@@ -23,7 +22,6 @@ _MOST_STEPS_A_CALL = 64
 # Filler costs up to one batch an epoch, which is little among many batches, or in a small step.
 _MANY_BATCHES = 16
 _FEW_ENTRIES = 2**20
-_LIGHT_ENTRIES = 2**17
 _BATCH_HOOKS = [
     f"on_{phase}batch_{moment}" for phase in ("", "train_", "test_") for moment in ("begin", "end")
 ]
@@ -116,9 +114,8 @@ class Loop(abc.ABC):
         if not SuperBatches.can_hold(source.rows):
             return None
         batches = SuperBatches(source.rows, batch_size, steps, shuffle)
-        entries, calls = entries_a_step(step, batches.size), step.sharing.graph.calls
-        batches.is_light = entries < _LIGHT_ENTRIES and all(map(keeps_rows, calls))
-        is_cheap = entries < _FEW_ENTRIES or batches.num_batches >= _MANY_BATCHES
+        is_small = entries_a_step(step, batches.size) < _FEW_ENTRIES
+        is_cheap = is_small or batches.num_batches >= _MANY_BATCHES
         batches.fills = is_cheap and admits_filler(step, training, self.draws_by_position)
         return batches
 

@@ -15,7 +15,7 @@ from mtl_keras.training.objective.metrics import Scorer, TaskMetric
 from mtl_keras.types import Logs
 
 # For the metrics that are a mean, Keras's function for one entry's score.
-_SCORES = {
+SCORES = {
     metrics.BinaryAccuracy: metrics.binary_accuracy,
     metrics.SparseCategoricalAccuracy: metrics.sparse_categorical_accuracy,
     metrics.MeanAbsoluteError: metrics.mean_absolute_error,
@@ -35,9 +35,7 @@ def fusion_key(metric: TaskMetric) -> object:
     """Equal for metrics that one `FusedMetric` can stand in for; None if none can."""
     cls, term = type(metric.metric), metric.term
     takes_class_ids = cls is metrics.SparseCategoricalAccuracy
-    is_known = (cls is AUC or cls in _SCORES) and takes_class_ids == (
-        term.task.kind == "multiclass"
-    )
+    is_known = (cls is AUC or cls in SCORES) and takes_class_ids == (term.task.kind == "multiclass")
     if metric.is_by_name and is_known and term.task.kind != "custom" and all(term.shape[1:]):
         return cls, metric.weighted, term.task.kind, term.shape, term.missing_activation
     return None
@@ -61,7 +59,7 @@ class FusedMetric:
         weights = stacked(lambda measured: measured.counted(self._first.weighted))
         if self._cls is metrics.SparseCategoricalAccuracy:
             labels = stacked(lambda measured: measured.class_ids)
-            scores = _SCORES[self._cls](labels[..., None], predictions)
+            scores = SCORES[self._cls](labels[..., None], predictions)
         elif self._cls is AUC:
             labels = stacked(lambda measured: measured.labels)
             chances = probabilities(self._first.term, predictions)
@@ -69,7 +67,7 @@ class FusedMetric:
             return
         else:
             labels = stacked(lambda measured: measured.labels)
-            scores = _SCORES[self._cls](labels[..., None], predictions[..., None])
+            scores = SCORES[self._cls](labels[..., None], predictions[..., None])
         scores = ops.reshape(scores, ops.shape(weights))
         entries = list(range(1, len(weights.shape)))
         self._metric.update_state(ops.sum(scores * weights, entries), ops.sum(weights, entries))

@@ -36,7 +36,8 @@ def rows_to_predict(graph: Graph, asked: int | None) -> int:
     if any(not s.shape or s.shape[0] or None in s.shape[1:] for s in symbols):
         return least
     widest = max(math.prod(symbol.shape[1:]) for symbol in symbols)
-    return max([least, *(n for n in (256, 1024, 4096) if n * widest <= _MOST_ENTRIES_A_BATCH)])
+    most = next((n for n in (4096, 1024, 256) if n * widest <= _MOST_ENTRIES_A_BATCH), 0)
+    return least * max(most // least, 1)  # A multiple, so that it still divides among devices.
 
 
 def entries_a_step(step: Step, rows: int | None) -> int:

@@ -1,13 +1,45 @@
 """Keras's Adam step on TensorFlow, in fewer operations and passes over memory."""
 
+import functools
+from collections.abc import Sequence
+
 import keras
 import tensorflow as tf
 
 from mtl_keras import adam, keras_internals
+from mtl_keras.training.backend import backend
 from mtl_keras.types import Tensor
 
+# With these, a step on a gradient of 0 changes nothing.
+_STANDING_STILL = {"lr": 0.0, "beta1": 1.0, "beta2": 1.0, "epsilon": 1.0}
 
-class FusedAdam(keras.optimizers.Adam):
+
+def apply(
+    optimizer: keras.Optimizer,
+    gradients: Sequence[Tensor | None],
+    weights: Sequence[keras.Variable],
+    when: Tensor,
+) -> None:
+    """Outside XLA, a condition around the step is much of a small model's tracing and running."""
+    fused = keras_internals.alias(optimizer, _FusedAdam, scalars={}, when=None)
+    is_sparse = any(isinstance(gradient, tf.IndexedSlices) for gradient in gradients)
+    is_only_adam = not (
+        optimizer.use_ema
+        or optimizer.gradient_accumulation_steps
+        or any(weight.constraint or weight.overwrite_with_gradient for weight in weights)
+    )
+    if is_sparse or not is_only_adam or tf.executing_eagerly() or keras_internals.is_inside_xla():
+        backend.apply(fused, gradients, weights, when)
+        return
+    decay = optimizer.weight_decay and tf.where(when, float(optimizer.weight_decay), 0.0)
+    fused = keras_internals.alias(fused, when=when, weight_decay=decay)
+    zero = functools.cache(lambda dtype: tf.zeros((), dtype))
+    fused.apply([g if g is None else tf.where(when, g, zero(g.dtype)) for g in gradients], weights)
+    optimizer.iterations.assign_sub(tf.cast(~when, optimizer.iterations.dtype))
+
+
+class _FusedAdam(keras.optimizers.Adam):
+    when: Tensor | None
     scalars: dict[tf.DType, dict[str, Tensor]]
 
     def update_step(self, gradient: Tensor, variable: tf.Variable, learning_rate: Tensor) -> None:
@@ -38,5 +70,8 @@ class FusedAdam(keras.optimizers.Adam):
             }
             cast = {name: tf.cast(value, dtype) for name, value in given.items()}
             step = tf.cast(self.iterations + 1, dtype)
-            self.scalars[dtype] = cast | {f"{b}_power": cast[b] ** step for b in ("beta1", "beta2")}
+            powers = {f"{beta}_power": cast[beta] ** step for beta in ("beta1", "beta2")}
+            if self.when is not None:
+                cast = {k: tf.where(self.when, v, _STANDING_STILL[k]) for k, v in cast.items()}
+            self.scalars[dtype] = cast | powers
         return self.scalars[dtype]

@@ -1,21 +1,16 @@
 """The compiled loop on TensorFlow."""
 
 import functools
-import itertools
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from mtl_keras import keras_internals
 from mtl_keras.training.backend.base import State
 from mtl_keras.training.fast.batches import SuperBatch, unpack
 from mtl_keras.training.fast.dropout import drawing_as_without_xla
 from mtl_keras.training.fast.loop import Loop
 from mtl_keras.types import Logs, Tensor
-
-_SUITED: weakref.WeakKeyDictionary[tf.Graph, bool] = weakref.WeakKeyDictionary()
 
 
 class BackendLoop(Loop):
@@ -77,16 +72,14 @@ class BackendLoop(Loop):
 
         @functools.partial(self._traced, xla=xla)
         def run_stacked(stacked: Any, used: Tensor) -> None:
-            def advance(done: Tensor) -> list[Tensor]:
-                step(unpack(tf.nest.map_structure(lambda array: tf.gather(array, done), stacked)))
-                return [done + 1]
+            def batch(index: Tensor) -> Any:
+                return unpack(tf.nest.map_structure(lambda a: tf.gather(a, index), stacked))
 
-            tf.while_loop(lambda done: done < used, advance, [0], parallel_iterations=1)
+            _repeat(lambda index: step(batch(index)), used)
 
         # One short batch an epoch is not worth compiling for, unless the user asks.
         run_rest = self._traced(lambda batch: step(unpack(batch)), model.jit_compile)
         logs_now, constant = self._traced(logs), functools.cache(tf.constant)
-        on_cpu = all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
 
         def execute(iterator: Any) -> Logs:
             if isinstance(iterator, tf.data.Iterator | tf.distribute.DistributedIterator):
@@ -97,11 +90,10 @@ class BackendLoop(Loop):
             given = next(iterator)
             if not isinstance(given, SuperBatch):
                 return run_one(given)
-            is_light = given.is_light and on_cpu and not (xla or model.run_eagerly)
             if given.stacked:
-                _call(run_stacked, is_light, _tensors(given.stacked), constant(int(given.used)))
+                run_stacked(_tensors(given.stacked), constant(int(given.used)))
             if given.rest:
-                _call(run_rest, is_light, _tensors(given.rest))
+                run_rest(_tensors(given.rest))
             return logs_now()
 
         return execute
@@ -114,27 +106,21 @@ class BackendLoop(Loop):
         return tf.function(own, jit_compile=xla, reduce_retracing=True, autograph=False)
 
 
-def _call(function: Any, is_light: bool, *arguments: Any) -> None:
-    """Keeps a light step on one thread: handing an operation over takes longer than running it."""
-    if is_light:
-        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
-            function = function.get_concrete_function(*arguments)
-            if _suits_one_thread(function.graph):
-                function(*arguments)
-                return
-    function(*arguments)
+def _repeat(body: Callable[[Tensor], None], count: Tensor) -> None:
+    """A loop that stays one operation on a CPU.
 
+    TensorFlow would spread it over several for each variable, which slows a small step by a fifth.
+    It does not when it traces for its single-threaded executor, which is never run here.
+    """
 
-def _suits_one_thread(graph: tf.Graph) -> bool:
-    """It would wait for ever on a nested function, and cannot run a loop traced for threads."""
-    if graph not in _SUITED:
-        whole = graph.as_graph_def()
-        nodes = itertools.chain(whole.node, *(f.node_def for f in whole.library.function))
-        _SUITED[graph] = not any(
-            "Call" in node.op or "Py" in node.op or keras_internals.is_lowered(node)
-            for node in nodes
-        )
-    return _SUITED[graph]
+    def advance(done: Tensor) -> list[Tensor]:
+        with tf.experimental.function_executor_type(None):
+            body(done)
+        return [done + 1]
+
+    on_cpu = all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
+    with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR" if on_cpu else None):
+        tf.while_loop(lambda done: done < count, advance, [0], parallel_iterations=1)
 
 
 def _tensors(arrays: Any) -> Any:

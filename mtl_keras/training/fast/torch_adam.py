@@ -8,10 +8,20 @@ import torch
 from torch.optim.adam import adam
 
 from mtl_keras import keras_internals
+from mtl_keras.training.backend import backend
 from mtl_keras.types import Tensor
 
 
-class FusedAdam(keras_internals.Adam):
+def apply(
+    optimizer: keras.Optimizer,
+    gradients: Sequence[Tensor | None],
+    weights: Sequence[keras.Variable],
+    when: Tensor,
+) -> None:
+    backend.apply(keras_internals.alias(optimizer, _FusedAdam), gradients, weights, when)
+
+
+class _FusedAdam(keras_internals.Adam):
     def update_all(
         self, gradients: Sequence[Tensor], weights: Sequence[keras.Variable], learning_rate: Tensor
     ) -> None:

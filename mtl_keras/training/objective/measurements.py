@@ -28,7 +28,7 @@ class Lazy(Sequence[T]):
         return list(map(self._make, chosen)) if isinstance(chosen, range) else self._make(chosen)
 
 
-class Measurements(Lazy[Measurement]):
+class Measurements:
     """By the task's number.
 
     Args:
@@ -39,8 +39,13 @@ class Measurements(Lazy[Measurement]):
     def __init__(self, groups: Sequence[tuple[int, ...]], parts: Sequence[Measurement]) -> None:
         self.groups, self.parts = groups, parts
         self._places = {t: (g, i) for g, group in enumerate(groups) for i, t in enumerate(group)}
-        self._split = functools.cache(self._split_group)
-        super().__init__(len(self._places), self._of_task)
+        self._split: dict[int, list[Measurement]] = {}
+
+    def __getitem__(self, task: int) -> Measurement:
+        group, place = self._places[task]
+        if group not in self._split:
+            self._split[group] = _split(self.parts[group], len(self.groups[group]))
+        return self._split[group][place]
 
     @property
     def rows(self) -> Any:
@@ -56,16 +61,12 @@ class Measurements(Lazy[Measurement]):
         """A field that is one number, for every task."""
         return in_order(self.groups, [getattr(part, field) for part in self.parts])
 
-    def _of_task(self, task: int) -> Measurement:
-        group, place = self._places[task]
-        return self._split(group)[place]
 
-    def _split_group(self, group: int) -> list[Measurement]:
-        count, part = len(self.groups[group]), self.parts[group]
-        if count == 1:
-            return [part]
-        fields = ([None] * count if f is None else stacking.unstack(f, count) for f in part)
-        return [Measurement(*own) for own in zip(*fields, strict=True)]
+def _split(part: Measurement, count: int) -> list[Measurement]:
+    if count == 1:
+        return [part]
+    fields = ([None] * count if f is None else stacking.unstack(f, count) for f in part)
+    return [Measurement(*own) for own in zip(*fields, strict=True)]
 
 
 def in_order(groups: Sequence[tuple[int, ...]], numbers: Sequence[Tensor]) -> Tensor:

@@ -18,16 +18,13 @@ from mtl_keras.balancers import (
     LossBalancer,
     float64,
 )
-from mtl_keras.balancers.jacobian import Block, Products, total_products
+from mtl_keras.balancers.jacobian import Products, total_products
 from mtl_keras.tasks import Task
-from mtl_keras.training.backend import backend
 from mtl_keras.training.graph.sharing import Sharing, trainable
+from mtl_keras.training.step import entrywise
 from mtl_keras.training.step.gradients import Gradients
 from mtl_keras.training.step.passes import StagedPass
 from mtl_keras.types import Tensor
-
-_ENTRIES_A_PIECE = 2**23
-_MOST_PIECES = 16  # Each is traced on its own.
 
 
 class Balancing:
@@ -171,21 +168,12 @@ class Balancing:
         shared = self._sharing.shared_weights
         factors = ops.where(batch.active, factors, 0.0)[:, None]
 
-        def direction(matrices: Sequence[Tensor]) -> list[Tensor]:
-            return [d / unscale for d in balancer.direction([m * factors for m in matrices], batch)]
-
-        def piece_by_piece(weight: keras.Variable, block: Block) -> Tensor:
-            done: list[Tensor] = []
-            for start, stop in _pieces(weight, block.width, balancer.num_tasks):
-                with backend.after(done[-1:]):
-                    done += direction([block.columns(start, stop)])
-            return ops.concatenate(done)
-
-        if balancer.is_entrywise:
-            found = staged.map_blocks(piece_by_piece, shared)
+        if entrywise.suits(balancer):
+            found = entrywise.direction(balancer, staged, shared, factors, batch)
         else:
-            found = direction(staged.map_blocks(lambda _, block: block.columns(), shared))
-        summed.add(shared, map(staged.trunk.gradient, shared, found))
+            blocks = staged.map_blocks(lambda _, block: block.columns() * factors, shared)
+            found = balancer.direction(blocks, batch)
+        summed.add(shared, map(staged.trunk.gradient, shared, (own / unscale for own in found)))
 
     def _check_suits(self, balancer: Balancer) -> None:
         name = type(balancer).__name__
@@ -203,15 +191,6 @@ class Balancing:
                 f"{name}(gradients='representation') needs one shared representation, but this "
                 "model's tasks read different features. Use gradients='parameters'."
             )
-
-
-def _pieces(weight: keras.Variable, width: int | None, tasks: int) -> list[tuple[int, int | None]]:
-    """Ranges of a block's columns, cut between the weight's rows."""
-    count = min(math.ceil(tasks * (width or 0) / _ENTRIES_A_PIECE), _MOST_PIECES)
-    if not width or count < 2:
-        return [(0, None)]
-    size = math.ceil(width / weight.shape[-1] / count) * weight.shape[-1]
-    return [(start, start + size) for start in range(0, width, size)]
 
 
 def _bound(

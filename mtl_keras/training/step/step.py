@@ -16,7 +16,7 @@ from mtl_keras.training.graph.sharing import Sharing
 from mtl_keras.training.hooks import LearnsFromRewards
 from mtl_keras.training.objective.logs import Logbook
 from mtl_keras.training.objective.measurements import Lazy, Measurements
-from mtl_keras.training.objective.measuring import Measurement, outcome
+from mtl_keras.training.objective.measuring import outcome
 from mtl_keras.training.objective.objective import Objective
 from mtl_keras.training.objective.penalties import WeightPenalties
 from mtl_keras.training.step.balancing import Balancing
@@ -204,9 +204,9 @@ class Step:
 
 
 def _learn_from_rewards(
-    layer: LearnsFromRewards, record: Any, batch: Batch, measurements: Sequence[Measurement]
+    layer: LearnsFromRewards, record: Any, batch: Batch, measurements: Measurements
 ) -> None:
-    losses = [measurement.losses for measurement in measurements]
+    losses = [measurements[task].losses for task in range(len(batch.outcomes))]
     weights = layer.policy_weights
     _, _, pullback = backend.differentiate(
         lambda _: ([layer.learn(record, batch, losses)], None), weights
