@@ -52,8 +52,10 @@ class Block:
             matrix = float64.cast(self._matrix, "float64" if is_double or is_small else "float32")
             return Products(_products(matrix), epsilon)
 
-    def columns(self, start: int = 0, stop: int | None = None) -> Tensor:
-        return self._matrix if (start, stop) == (0, None) else self._matrix[:, start:stop]
+    def columns(self, factors: Tensor = None, start: int = 0, stop: int | None = None) -> Tensor:
+        """A range of them, with each task's row times its factor."""
+        matrix = self._matrix if (start, stop) == (0, None) else self._matrix[:, start:stop]
+        return matrix if factors is None else matrix * factors[:, None]
 
     def weighted_sum(self, weights: Tensor) -> Tensor:
         """The sum of the tasks' gradients, each times its weight."""

@@ -119,6 +119,7 @@ def test_a_step_equals_the_plain_one(trunk, kinds, stages):
 )
 def test_other_readers_of_gradients_get_the_plain_ones(balancer, stages, monkeypatch):
     monkeypatch.setattr(entrywise, "_ENTRIES_A_PIECE", WIDTH**2)
+    monkeypatch.setattr(staging, "_MOST_ENTRIES_HELD", WIDTH**2)
     assert_moves_as_the_plain_path(called_twice, balancer)
     assert "Linear" in stages
 

@@ -42,6 +42,12 @@ def stack_cotangents(by_task: ByTask) -> Tensor | None:
     return ops.stack([ops.zeros_like(like) if c is None else c for c in by_task])
 
 
+def any_entry(stacks: Cotangents, dtype: Any) -> Tensor:
+    """A value to fill a buffer with. XLA would make every buffer of zeros at the step's start."""
+    stack = next((stack for stack in stacks if stack is not None), None)
+    return ops.cast(0 if stack is None else ops.sum(ops.ravel(stack)[:1]), dtype)
+
+
 class Backend(abc.ABC):
     # Differentiating.
 

@@ -13,6 +13,8 @@ from mtl_keras.training.backend.base import (
     Cotangents,
     Extras,
     State,
+    any_entry,
+    of_task,
     stack_cotangents,
 )
 from mtl_keras.transaction import Transaction
@@ -28,19 +30,25 @@ class Rows(NamedTuple):
 
 
 class _Pullback:
-    def __init__(self, vjp: Callable[..., Any], outputs: list[Tensor], unroll: bool) -> None:
-        self._vjp, self._outputs, self._unroll = vjp, outputs, unroll
+    def __init__(
+        self, vjp: Callable[..., Any], outputs: list[Tensor], sources: list[Tensor], unroll: bool
+    ) -> None:
+        self._vjp, self._outputs, self._sources, self._unroll = vjp, outputs, sources, unroll
 
     def __call__(self, cotangents: Cotangents, wanted: Sequence[int]) -> list[Tensor | None]:
         (gradients,) = self._vjp(self._filled(cotangents))
         return [gradients[i] for i in wanted]
 
     def each(self, cotangents: Sequence[ByTask], tasks: int, wanted: Sequence[int]) -> list[Tensor]:
-        def one_task(_: None, seeds: Cotangents) -> tuple[None, list[Tensor]]:
-            return None, list(map(jnp.ravel, self(seeds, wanted)))
-
         stacked = list(map(stack_cotangents, cotangents))
-        return jax.lax.scan(one_task, None, stacked, tasks, unroll=self._unroll)[1]
+
+        def write(task: Tensor, blocks: list[Tensor]) -> list[Tensor]:
+            rows = zip(blocks, self(of_task(stacked, task), wanted), strict=True)
+            return [block.at[task].set(jnp.ravel(row)) for block, row in rows]
+
+        sources = (self._sources[i] for i in wanted)
+        blocks = [jnp.full((tasks, s.size), any_entry(stacked, s.dtype)) for s in sources]
+        return jax.lax.fori_loop(0, tasks, write, blocks, unroll=self._unroll)
 
     def _filled(self, cotangents: Cotangents) -> list[Tensor]:
         pairs = zip(self._outputs, cotangents, strict=True)
@@ -66,7 +74,7 @@ class Jax(Backend):
         outputs, vjp, (extras, updates) = jax.vjp(pure, values, has_aux=True)
         for variable, value in zip(changed, updates, strict=True):
             variable.assign(value)
-        return outputs, extras, _Pullback(vjp, outputs, unroll=is_slow_in_loops(sources))
+        return outputs, extras, _Pullback(vjp, outputs, values, unroll=is_slow_in_loops(sources))
 
     def reassign(self, weight: keras.Variable, value: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Here Keras differentiates through the assignment, penalises its value, and drops it."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from mtl_keras import devices, keras_internals
-from mtl_keras.training.backend.base import ByTask, Cotangents, of_task, stack_cotangents
+from mtl_keras.training.backend.base import ByTask, Cotangents, any_entry, of_task, stack_cotangents
 from mtl_keras.types import Tensor
 
 _MOST_TASKS_UNROLLED = 3  # A loop is traced once for all tasks, but costs as much as a few.
@@ -26,9 +26,7 @@ class TapePullback:
     def each(self, cotangents: Sequence[ByTask], tasks: int, wanted: Sequence[int]) -> list[Tensor]:
         """Each task writes its row in place; stacking rows would hold each twice."""
         sources = [self._sources[i] for i in wanted]
-        # Zeros would be folded into a constant, and kept.
-        blocks = [tf.raw_ops.Empty(shape=(tasks, tf.size(s)), dtype=s.dtype) for s in sources]
-        in_xla = keras_internals.is_inside_xla()
+        shapes, in_xla = [(tasks, tf.size(s)) for s in sources], keras_internals.is_inside_xla()
 
         def write(task: Tensor, blocks: list[Tensor], seeds: Cotangents) -> list[Tensor]:
             index, rows = tf.reshape(task, [1]), map(_as_row, self(seeds, wanted), sources)
@@ -39,12 +37,16 @@ class TapePullback:
 
         # XLA keeps to an order only in a loop, and devices cannot exchange values inside one.
         if not in_xla and (tasks <= _MOST_TASKS_UNROLLED or devices.replicas() > 1):
-            written = [blocks]
+            written = [list(map(_empty, shapes, sources))]
             for task in range(tasks):
                 with tf.control_dependencies(written[-_TASKS_AT_ONCE:][0]):
                     written.append(write(task, written[-1], of_task(cotangents, task)))
             return written[-1]
         stacked = list(map(stack_cotangents, cotangents))
+        blocks = [
+            tf.fill(shape, any_entry(stacked, source.dtype)) if in_xla else _empty(shape, source)
+            for shape, source in zip(shapes, sources, strict=True)
+        ]
 
         def advance(task: Tensor, blocks: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
             seeds = [None if stack is None else tf.gather(stack, task) for stack in stacked]
@@ -54,6 +56,11 @@ class TapePullback:
             lambda task, _: task < tasks, advance, (0, blocks), parallel_iterations=_TASKS_AT_ONCE
         )
         return blocks
+
+
+def _empty(shape: Sequence[Tensor], like: Tensor) -> Tensor:
+    """Zeros would be folded into a constant, and kept."""
+    return tf.raw_ops.Empty(shape=shape, dtype=like.dtype)
 
 
 def _as_row(gradient: Tensor | None, source: Tensor) -> Tensor:

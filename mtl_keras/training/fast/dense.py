@@ -131,11 +131,12 @@ class KernelBlock(Block):
             ops.concatenate([self.cotangents, other.cotangents]),
         )
 
-    def columns(self, start: int = 0, stop: int | None = None) -> Tensor:
+    def columns(self, factors: Tensor = None, start: int = 0, stop: int | None = None) -> Tensor:
         """`start` and `stop` must be at the ends of the kernel's rows."""
         inputs = self.inputs[:, start // self._units : stop and stop // self._units]
+        cotangents = self.cotangents if factors is None else self.cotangents * factors[:, None]
         with float64.exact_products():
-            gradients = ops.einsum("ri,rto->tio", inputs, self.cotangents)
+            gradients = ops.einsum("ri,rto->tio", inputs, cotangents)
         return ops.reshape(gradients, (self._tasks, inputs.shape[1] * self._units))
 
     def weighted_sum(self, weights: Tensor) -> Tensor:

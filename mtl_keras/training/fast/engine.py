@@ -15,7 +15,7 @@ from mtl_keras.training.fast.staging import Staging
 from mtl_keras.training.graph.executor import Values
 from mtl_keras.training.graph.sharing import Sharing
 from mtl_keras.training.objective.metrics import Scorer, TaskMetric
-from mtl_keras.training.step.engine import Engine, Forward
+from mtl_keras.training.step.engine import Engine, Forward, Wanted
 from mtl_keras.training.step.stage import Stage
 from mtl_keras.types import Tensor
 
@@ -40,10 +40,8 @@ class FastEngine(Engine):
             )
         return Stage(calls)
 
-    def stages(
-        self, sharing: Sharing, values: Values, wanted: Sequence[keras.Variable]
-    ) -> list[Stage]:
-        if (key := (sharing, len(wanted))) not in self._stagings:
+    def stages(self, sharing: Sharing, values: Values, wanted: Wanted) -> list[Stage]:
+        if (key := (sharing, len(wanted.weights), wanted.only_products)) not in self._stagings:
             self._stagings[key] = Staging(sharing, wanted)
         return self._stagings[key].stages(values)
 

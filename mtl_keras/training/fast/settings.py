@@ -43,9 +43,7 @@ def rows_to_predict(graph: Graph, asked: int | None) -> int:
 def entries_a_step(step: Step, rows: int | None) -> int:
     """A measure of a step's arithmetic: the sizes of its weights and its layers' outputs."""
     sharing = step.sharing
-    passes = dict.fromkeys(
-        sharing.trunk, sharing.num_tasks if step.balancing.measured_weights else 1
-    )
+    passes = dict.fromkeys(sharing.trunk, sharing.num_tasks if step.balancing.wanted.weights else 1)
     calls = sharing.graph.calls
     outputs = sum(passes.get(c, 1) * entries(v.symbol, rows) for c in calls for v in c.outputs)
     return outputs + sum(map(entries, step.updates.weights))

@@ -15,6 +15,7 @@ from mtl_keras.training.fast.rows import entries, is_known
 from mtl_keras.training.graph.executor import Values
 from mtl_keras.training.graph.graph import Call
 from mtl_keras.training.graph.sharing import Sharing, trainable
+from mtl_keras.training.step.engine import Wanted
 from mtl_keras.training.step.stage import Stage
 
 _MOST_ENTRIES_HELD = 2**24
@@ -29,9 +30,10 @@ Plan = list[tuple[type[Stage], list[Call]]]
 class Staging:
     """Chooses by shape, for each layer, how the tasks' gradients of `wanted` are found."""
 
-    def __init__(self, sharing: Sharing, wanted: Sequence[keras.Variable]) -> None:
+    def __init__(self, sharing: Sharing, wanted: Wanted) -> None:
         self._sharing, self._tasks = sharing, sharing.num_tasks
-        self._wanted, self._uses = set(map(id, wanted)), sharing.graph.weight_uses()
+        self._wanted, self._uses = set(map(id, wanted.weights)), sharing.graph.weight_uses()
+        self._only_products = wanted.only_products
         self._calls_of: dict[keras.Layer, list[Call]] = defaultdict(list)
         for call in sharing.trunk:
             self._calls_of[call.operation].append(call)
@@ -57,8 +59,11 @@ class Staging:
         if not all(map(self._admits_cuts, calls)):
             return [(Stage, calls)]
         layers = [layer for layer, own in self._calls_of.items() if self._suits(own, rows)]
-        if sum(self._saving(layer, rows) for layer in layers) < _LEAST_SAVING:
-            layers = []
+        if self._only_products:
+            pays = sum(self._saving(layer, rows) for layer in layers) > _LEAST_SAVING
+        else:  # The blocks are formed anyway, and only memory is saved.
+            pays = self._tasks * sum(entries(x.kernel, rows) for x in layers) > _MOST_ENTRIES_HELD
+        layers = layers if pays else []
         split = {
             c: dense.split_off_activation(c) for layer in layers for c in self._calls_of[layer]
         }

@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import keras
 from keras import ops
 
 from mtl_keras import balancers, devices
@@ -22,6 +21,7 @@ from mtl_keras.balancers.jacobian import Products, total_products
 from mtl_keras.tasks import Task
 from mtl_keras.training.graph.sharing import Sharing, trainable
 from mtl_keras.training.step import entrywise
+from mtl_keras.training.step.engine import Wanted
 from mtl_keras.training.step.gradients import Gradients
 from mtl_keras.training.step.passes import StagedPass
 from mtl_keras.types import Tensor
@@ -63,12 +63,13 @@ class Balancing:
         return bool(self._sharing.shared_weights and (self.of_gradients or wants_norms))
 
     @property
-    def measured_weights(self) -> list[keras.Variable]:
-        """Those of which each task's own gradient is needed."""
-        if self.of_gradients and getattr(self.of_gradients, "gradients", None) != "representation":
-            return self._sharing.shared_weights
+    def wanted(self) -> Wanted:
+        balancer = self.of_gradients
+        is_gram = isinstance(balancer, GramBalancer)
+        if balancer and getattr(balancer, "gradients", None) != "representation":
+            return Wanted(self._sharing.shared_weights, only_products=is_gram)
         wants_norms = self.of_losses and self.of_losses.needs_gradient_norms
-        return self._sharing.last_shared_weights if wants_norms else []
+        return Wanted(self._sharing.last_shared_weights if wants_norms else [])
 
     @property
     def needs_whole_tables(self) -> bool:
@@ -166,12 +167,12 @@ class Balancing:
         summed: Gradients,
     ) -> None:
         shared = self._sharing.shared_weights
-        factors = ops.where(batch.active, factors, 0.0)[:, None]
+        factors = ops.where(batch.active, factors, 0.0)
 
         if entrywise.suits(balancer):
             found = entrywise.direction(balancer, staged, shared, factors, batch)
         else:
-            blocks = staged.map_blocks(lambda _, block: block.columns() * factors, shared)
+            blocks = staged.map_blocks(lambda _, block: block.columns(factors), shared)
             found = balancer.direction(blocks, batch)
         summed.add(shared, map(staged.trunk.gradient, shared, (own / unscale for own in found)))
 

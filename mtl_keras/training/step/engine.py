@@ -5,6 +5,7 @@ The step gets its parts from an `Engine`. This one has the plain parts, which de
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import keras
 from keras import ops
@@ -22,6 +23,17 @@ from mtl_keras.types import Tensor
 
 Reshape = Callable[[Task, Tensor], Tensor]
 """A balancer's change to a task's loss on each example."""
+
+
+class Wanted(NamedTuple):
+    """The shared weights of which each task's own gradient is needed.
+
+    Attributes:
+        only_products: Whether the Gram matrix is all that is read of them.
+    """
+
+    weights: Sequence[keras.Variable]
+    only_products: bool = True
 
 
 class Forward(Executor):
@@ -48,13 +60,8 @@ class Engine:
         """The trunk and the heads, for one backward pass whose gradients `optimizer` gets."""
         return Stage(sharing.trunk + sharing.heads)
 
-    def stages(
-        self, sharing: Sharing, values: Values, wanted: Sequence[keras.Variable]
-    ) -> list[Stage]:
-        """The trunk, for a balancer that needs each task's gradient of the `wanted` weights.
-
-        Their blocks may leave out columns of zeros.
-        """
+    def stages(self, sharing: Sharing, values: Values, wanted: Wanted) -> list[Stage]:
+        """The trunk, for a balancer that needs each task's gradient. Columns of 0 may be left out."""
         return [Stage(sharing.trunk)]
 
     def scorers(self, task_metrics: Sequence[TaskMetric]) -> Sequence[Scorer]:

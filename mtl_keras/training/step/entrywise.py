@@ -11,7 +11,6 @@ from mtl_keras import draws
 from mtl_keras.balancers import Batch, GradientBalancer
 from mtl_keras.balancers.gradient import EntrywiseBalancer
 from mtl_keras.balancers.jacobian import Block
-from mtl_keras.training.backend import backend
 from mtl_keras.training.step.passes import StagedPass
 from mtl_keras.types import Tensor
 
@@ -39,9 +38,11 @@ def direction(
         uniform = draws.uniform((block.width,), seeds[id(weight)])
         done: list[Tensor] = []
         for start, stop in _pieces(weight, block.width, balancer.num_tasks):
-            with backend.after(done[-1:]):
-                columns = block.columns(start, stop) * factors
-                done.append(balancer.entries(columns, uniform[start:stop], batch))
+            # Reading the last piece makes this one wait, so that they do not all take memory.
+            own = ops.where(ops.isnan(done[-1][0]), math.nan, factors) if done else factors
+            done.append(
+                balancer.entries(block.columns(own, start, stop), uniform[start:stop], batch)
+            )
         return ops.concatenate(done)
 
     return staged.map_blocks(piece_by_piece, weights)

@@ -20,7 +20,7 @@ from mtl_keras.training.objective.measuring import outcome
 from mtl_keras.training.objective.objective import Objective
 from mtl_keras.training.objective.penalties import WeightPenalties
 from mtl_keras.training.step.balancing import Balancing
-from mtl_keras.training.step.engine import Engine
+from mtl_keras.training.step.engine import Engine, Wanted
 from mtl_keras.training.step.faults import Faults
 from mtl_keras.training.step.gradients import Gradients
 from mtl_keras.training.step.passes import Inputs, StagedPass, WholePass
@@ -117,7 +117,8 @@ class Step:
         with Transaction():
             inputs = dataclasses.replace(self._start(data, training=True)[0], reshape=None)
             shared = self.sharing.shared_weights
-            staged = StagedPass(inputs, self.engine.stages(self.sharing, inputs.values, shared))
+            stages = self.engine.stages(self.sharing, inputs.values, Wanted(shared))
+            staged = StagedPass(inputs, stages)
             divisors = self._summarise(staged.results.measurements)[1]
             staged.backward_through_heads(ops.divide_no_nan(1.0, divisors))
             matrix = staged.gram_matrix(shared).matrix
@@ -140,7 +141,7 @@ class Step:
             return WholePass(inputs, self.engine.whole(self.sharing, inputs.values, optimizer))
         if self.balancing.needs_whole_tables:
             return StagedPass(inputs, [Stage(self.sharing.trunk)])
-        wanted = self.balancing.measured_weights
+        wanted = self.balancing.wanted
         return StagedPass(inputs, self.engine.stages(self.sharing, inputs.values, wanted))
 
     def _summarise(self, measurements: Measurements) -> tuple[Batch, Tensor]:
