@@ -9,7 +9,7 @@ from unittest import mock
 
 from keras_side import ours
 from racing import race_all
-from workloads import Workload, with_ids
+from workloads import WORKLOADS, Workload, with_ids
 
 MANY_TASKS = Workload("mlp", 40)
 # For each speed-up: a workload that it is meant for, and what to replace with what.
@@ -37,6 +37,11 @@ SPEED_UPS = {
         with_ids(1_040_000, method="PCGrad"),
         "staging.large_tables",
         lambda *_: [],
+    ),
+    "Gram matrix from activations": (
+        WORKLOADS["F1 UPGrad, 10 tasks"],
+        "dense.is_plain_dense",
+        lambda _: False,
     ),
     "Many steps a call": (Workload("mmoe"), "loop._MOST_STEPS_A_CALL", 1),
     "XLA": (Workload("mlp", 10), "settings.suits_xla", lambda *_: False),

@@ -1,4 +1,4 @@
-"""Times workloads A to E in turns with another checkout of this library, such as the last release.
+"""Times workloads A to F in turns with another checkout of this library, such as the last release.
 
 python benchmarks/against.py CHECKOUT [text that a row's name must hold ...]
 """

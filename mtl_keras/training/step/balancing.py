@@ -168,7 +168,6 @@ class Balancing:
     ) -> None:
         shared = self._sharing.shared_weights
         factors = ops.where(batch.active, factors, 0.0)
-
         if entrywise.suits(balancer):
             found = entrywise.direction(balancer, staged, shared, factors, batch)
         else:

@@ -61,7 +61,7 @@ class Engine:
         return Stage(sharing.trunk + sharing.heads)
 
     def stages(self, sharing: Sharing, values: Values, wanted: Wanted) -> list[Stage]:
-        """The trunk, for a balancer that needs each task's gradient. Columns of 0 may be left out."""
+        """The trunk, for a balancer that reads each task's gradient but needs no columns of 0."""
         return [Stage(sharing.trunk)]
 
     def scorers(self, task_metrics: Sequence[TaskMetric]) -> Sequence[Scorer]:
