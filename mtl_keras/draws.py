@@ -16,9 +16,18 @@ _PHILOX = 1
 _SCRAMBLING_KEY = 0x02461E293EC8F720
 
 
-def uniform(shape: Sequence[Any], seed: keras.random.SeedGenerator | Tensor) -> Tensor:
-    """Float32, from 0 to 1. `seed` may be what a generator's `next` has returned."""
-    seed = seed.next() if isinstance(seed, keras.random.SeedGenerator) else seed
+class Reserved(keras.random.SeedGenerator):
+    """A generator's next seed, taken now for one draw that is made later."""
+
+    def __init__(self, generator: keras.random.SeedGenerator) -> None:
+        self._seed = generator.next()
+
+    def next(self, ordered: bool = True) -> Tensor:
+        return self._seed
+
+
+def uniform(shape: Sequence[Any], seed: keras.random.SeedGenerator) -> Tensor:
+    """Float32, from 0 to 1."""
     if keras.backend.backend() != "tensorflow":
         return keras.random.uniform(shape, dtype="float32", seed=seed)
     import tensorflow as tf
@@ -28,7 +37,7 @@ def uniform(shape: Sequence[Any], seed: keras.random.SeedGenerator | Tensor) -> 
         return tf.raw_ops.StatelessRandomUniformFullIntV2(shape=shape, **options)
 
     # TensorFlow's own kernels scramble the seed, and make a float of the lowest 23 bits.
-    start = tf.cast(seed % (tf.int32.max - 1), tf.uint64)
+    start = tf.cast(seed.next() % (tf.int32.max - 1), tf.uint64)
     words = bits([2, 2], tf.constant([_SCRAMBLING_KEY], tf.uint64), start)
     low, high = tf.unstack(tf.cast(words, tf.uint64), axis=1)
     key, counter = tf.split(low | tf.bitwise.left_shift(high, 32), 2)

@@ -43,7 +43,7 @@ class Compiling(Steps):
             loss_weights: Fixed priorities, which multiply a balancer's. 0 leaves a task out.
             metrics: A task's entry replaces its default metrics. A flat list is for every task.
             steps_per_execution: "auto" runs many steps a call unless a callback watches batches.
-            jit_compile: "auto" uses XLA where Keras does, and wherever else it is faster.
+            jit_compile: "auto" uses XLA where Keras does, and elsewhere for runs that it shortens.
             balancer: A balancer, its name, or a pair of a loss and a gradient balancer.
             task_optimizers: Optimizers for some tasks' own layers.
             schedule: One of `mtl.schedules`, to step on one task at a time.

@@ -12,7 +12,7 @@ from mtl_keras import checks
 from mtl_keras.training.backend.base import State
 from mtl_keras.training.data.base import Source
 from mtl_keras.training.data.sources import Arrays
-from mtl_keras.training.fast.batches import SuperBatches
+from mtl_keras.training.fast.batches import Batches, SuperBatches
 from mtl_keras.training.fast.filler import admits_filler
 from mtl_keras.training.fast.settings import entries_a_step
 from mtl_keras.training.step.step import Step
@@ -42,6 +42,13 @@ class Phase(NamedTuple):
         if self.steps or self.source.length is None:
             return self.steps or math.inf
         return math.ceil(self.source.length / (self.rows or 1))
+
+    @property
+    def arrays(self) -> tuple[Any, ...] | None:
+        """The source's rows, if `Batches` can cut them."""
+        if isinstance(self.source, Arrays) and self.shuffle != "batch":
+            return self.source.rows if Batches.can_hold(self.source.rows) else None
+        return None
 
     @property
     def rows(self) -> int | None:
@@ -104,19 +111,20 @@ class Loop(abc.ABC):
                 batches.steps_a_call = steps
                 given.append((batches, None, None))
             else:
-                given.append(phase.source.for_keras)
+                given.append(self.for_keras(phase))
         return steps, given
 
+    def for_keras(self, phase: Phase) -> tuple[Any, Any, Any]:
+        """What to pass to Keras in place of super-batches."""
+        return phase.source.for_keras
+
     def _hold(self, phase: Phase, step: Step) -> SuperBatches | None:
-        source, batch_size, steps, shuffle, training = phase
-        if not (self.takes_super_batches and isinstance(source, Arrays)) or shuffle == "batch":
+        if not (self.takes_super_batches and phase.arrays):
             return None
-        if not SuperBatches.can_hold(source.rows):
-            return None
-        batches = SuperBatches(source.rows, batch_size, steps, shuffle)
+        batches = SuperBatches(phase.arrays, phase.batch_size, phase.steps, phase.shuffle)
         is_small = entries_a_step(step, batches.size) < _FEW_ENTRIES
         is_cheap = is_small or batches.num_batches >= _MANY_BATCHES
-        batches.fills = is_cheap and admits_filler(step, training, self.draws_by_position)
+        batches.fills = is_cheap and admits_filler(step, phase.training, self.draws_by_position)
         return batches
 
     def _most_steps(self, phases: Sequence[Phase], held: Sequence[SuperBatches | None]) -> int:

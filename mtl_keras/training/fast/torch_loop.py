@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import keras
 import torch
 
 from mtl_keras.training.backend.base import State
 from mtl_keras.training.data.sources import Arrays
+from mtl_keras.training.fast.batches import Batches
 from mtl_keras.training.fast.loop import Loop, Phase
 from mtl_keras.types import Logs
 
@@ -22,6 +24,12 @@ class BackendLoop(Loop):
         # A stream may fill the same array again for its next batch.
         are_arrays = all(isinstance(phase.source, Arrays) for phase in phases)
         return _MOST_STEPS_A_CALL if are_arrays and not self.model.jit_compile else 1
+
+    def for_keras(self, phase: Phase) -> tuple[Any, Any, Any]:
+        """The shuffle of Keras's own loader would depend on the number of steps a call."""
+        if not phase.arrays or self.model.jit_compile or keras.distribution.distribution():
+            return super().for_keras(phase)
+        return Batches(phase.arrays, phase.batch_size, phase.steps, phase.shuffle), None, None
 
     def function(
         self,

@@ -32,7 +32,7 @@ def direction(
 ) -> list[Tensor]:
     """What `balancer.direction` gives for the gradients of these weights, times `factors`."""
     # The blocks come last first, but draw their numbers in the weights' order.
-    seeds = {id(weight): balancer.generator.next() for weight in weights}
+    seeds = {id(weight): draws.Reserved(balancer.generator) for weight in weights}
 
     def piece_by_piece(weight: keras.Variable, block: Block) -> Tensor:
         uniform = draws.uniform((block.width,), seeds[id(weight)])
