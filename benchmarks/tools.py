@@ -57,12 +57,12 @@ def time_table(rows):
 
 
 def comparing():
-    for rows in (2_000, 60_000):
-        time_comparison(rows)
+    for rows, seeds in ((2_000, 1), (2_000, 3), (60_000, 1)):
+        time_comparison(rows, seeds)
 
 
-def time_comparison(rows, epochs=8):
-    """Two candidates and three baselines, one seed. Neither side stops early."""
+def time_comparison(rows, seeds, epochs=8):
+    """Two candidates and three baselines. Neither side stops early."""
     tasks, x, y = problem(3, rows)
     builders = {"bottom": mtl.models.shared_bottom, "mmoe": mtl.models.mmoe}
 
@@ -73,12 +73,12 @@ def time_comparison(rows, epochs=8):
 
     def ours():
         candidates = {name: functools.partial(make, build) for name, build in builders.items()}
-        mtl.compare(candidates, tasks, x, y, 1, epochs, patience=epochs, verbose=False)
+        mtl.compare(candidates, tasks, x, y, seeds, epochs, patience=epochs, verbose=False)
 
     def stock():
         parts = np.split(np.arange(rows), [int(0.7 * rows), int(0.85 * rows)])
         runs = [(build, tasks) for build in builders.values()]
-        for build, some in runs + [(builders["bottom"], [task]) for task in tasks]:
+        for build, some in seeds * (runs + [(builders["bottom"], [task]) for task in tasks]):
             model = by_hand.plain(build(keras.Input(x.shape[1:]), some))
             train, *held_out = [(x[p], {t.name: y[t.name][p] for t in some}) for p in parts]
             stop = keras.callbacks.EarlyStopping(patience=epochs, restore_best_weights=True)
@@ -87,7 +87,7 @@ def time_comparison(rows, epochs=8):
                 for name, p in model.predict(inputs, 256, verbose=0).items():
                     metrics.roc_auc_score(labels[name], p)
 
-    show(f"`compare`, {rows:,} rows", ours, stock)
+    show(f"`compare`, {rows:,} rows, seeds={seeds}", ours, stock)
 
 
 def looking():

@@ -25,11 +25,13 @@ class SuperBatch(NamedTuple):
             call, so that one compiled loop serves them all.
         used: How many of those batches count; the others only keep the shape.
         rest: The epoch's short last batch, or None.
+        is_light: Whether a step spends more on starting its operations than on their arithmetic.
     """
 
     stacked: Any
     used: Any
     rest: Any
+    is_light: bool
 
 
 class Batches(DataAdapter):
@@ -101,7 +103,7 @@ class SuperBatches(Batches):
         self, rows: tuple[Any, ...], batch_size: int | None, steps: int | None, shuffle: bool
     ) -> None:
         super().__init__((rows[0], *map(_pack, rows[1:])), batch_size, steps, shuffle)
-        self.steps_a_call, self.fills = 1, False
+        self.steps_a_call, self.fills, self.is_light = 1, False, False
 
     @property
     def most_steps(self) -> int:
@@ -122,7 +124,7 @@ class SuperBatches(Batches):
                 for labels in stacked[1].values():
                     labels[used - 1, size - missing :] = np.nan
             last = self._take(rest) if len(rest) else None
-            yield SuperBatch(stacked, np.int32(used), last)
+            yield SuperBatch(stacked, np.int32(used), last, self.is_light)
 
 
 def _pack(by_task: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

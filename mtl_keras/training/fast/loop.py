@@ -22,6 +22,7 @@ _MOST_STEPS_A_CALL = 64
 # Filler costs up to one batch an epoch, which is little among many batches, or in a small step.
 _MANY_BATCHES = 16
 _FEW_ENTRIES = 2**20
+_LIGHT_ENTRIES = 2**17
 _BATCH_HOOKS = [
     f"on_{phase}batch_{moment}" for phase in ("", "train_", "test_") for moment in ("begin", "end")
 ]
@@ -122,8 +123,10 @@ class Loop(abc.ABC):
         if not (self.takes_super_batches and phase.arrays):
             return None
         batches = SuperBatches(phase.arrays, phase.batch_size, phase.steps, phase.shuffle)
-        is_small = entries_a_step(step, batches.size) < _FEW_ENTRIES
-        is_cheap = is_small or batches.num_batches >= _MANY_BATCHES
+        entries = entries_a_step(step, batches.size)
+        has_filters = any(len(weight.shape) > 2 for weight in self.model.weights)
+        batches.is_light = entries < _LIGHT_ENTRIES and not has_filters
+        is_cheap = entries < _FEW_ENTRIES or batches.num_batches >= _MANY_BATCHES
         batches.fills = is_cheap and admits_filler(step, phase.training, self.draws_by_position)
         return batches
 

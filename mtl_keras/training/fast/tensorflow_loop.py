@@ -71,11 +71,11 @@ class BackendLoop(Loop):
             return done, logs()
 
         @functools.partial(self._traced, xla=xla)
-        def run_stacked(stacked: Any, used: Tensor) -> None:
+        def run_stacked(stacked: Any, used: Tensor, is_light: bool) -> None:
             def batch(index: Tensor) -> Any:
                 return unpack(tf.nest.map_structure(lambda a: tf.gather(a, index), stacked))
 
-            _repeat(lambda index: step(batch(index)), used)
+            _repeat(lambda index: step(batch(index)), used, is_light)
 
         # One short batch an epoch is not worth compiling for, unless the user asks.
         run_rest = self._traced(lambda batch: step(unpack(batch)), model.jit_compile)
@@ -91,7 +91,7 @@ class BackendLoop(Loop):
             if not isinstance(given, SuperBatch):
                 return run_one(given)
             if given.stacked:
-                run_stacked(_tensors(given.stacked), constant(int(given.used)))
+                run_stacked(_tensors(given.stacked), constant(int(given.used)), given.is_light)
             if given.rest:
                 run_rest(_tensors(given.rest))
             return logs_now()
@@ -106,11 +106,12 @@ class BackendLoop(Loop):
         return tf.function(own, jit_compile=xla, reduce_retracing=True, autograph=False)
 
 
-def _repeat(body: Callable[[Tensor], None], count: Tensor) -> None:
-    """A loop that stays one operation on a CPU.
+def _repeat(body: Callable[[Tensor], None], count: Tensor, is_light: bool) -> None:
+    """A loop, which around a light step on a CPU stays one operation.
 
-    TensorFlow would spread it over several for each variable, which slows a small step by a fifth.
-    It does not when it traces for its single-threaded executor, which is never run here.
+    TensorFlow turns a loop into several operations for each variable. That suits a heavy step, but
+    slows a light one. It does not when it traces for its single-threaded executor. That executor
+    is never run here, since it can hang.
     """
 
     def advance(done: Tensor) -> list[Tensor]:
@@ -119,7 +120,8 @@ def _repeat(body: Callable[[Tensor], None], count: Tensor) -> None:
         return [done + 1]
 
     on_cpu = all(device.device_type == "CPU" for device in tf.config.get_visible_devices())
-    with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR" if on_cpu else None):
+    executor = "SINGLE_THREADED_EXECUTOR" if is_light and on_cpu else None
+    with tf.experimental.function_executor_type(executor):
         tf.while_loop(lambda done: done < count, advance, [0], parallel_iterations=1)
 
 

@@ -1,4 +1,4 @@
-"""A run of the trunk's calls that is differentiated as one function."""
+"""A run of calls that is differentiated as one function."""
 
 import math
 from collections import ChainMap
@@ -69,10 +69,8 @@ class Stage:
             values |= fixed | {v: with_mask(given[v], (masks or {}).get(v)) for v in read}
             penalties = executor.run(calls, values, True)
             found = [] if masks is None else [mask_of(values[v]) for v in self.outputs]
-            return [values[v] for v in self.outputs] + penalties, (
-                [values[v] for v in others],
-                found,
-            )
+            extras = [values[value] for value in others]
+            return [values[value] for value in self.outputs] + penalties, (extras, found)
 
         outputs, (extras, found), self._pullback = backend.differentiate(
             run, [*self.sources, *map(earlier.get, self.inputs)]

@@ -11,7 +11,7 @@ from mtl_keras.training.backend import backend
 from mtl_keras.training.backend.base import ByTask, stack_cotangents
 from mtl_keras.training.graph.executor import Values
 from mtl_keras.training.graph.graph import Value
-from mtl_keras.training.graph.sharing import Sharing
+from mtl_keras.training.graph.sharing import Sharing, distinct
 from mtl_keras.training.step.engine import Engine
 from mtl_keras.training.step.gradients import Gradients
 from mtl_keras.training.step.stage import Blocks, Stage
@@ -33,9 +33,10 @@ class Trunk:
     ) -> None:
         self.stages, self._tasks = stages, sharing.num_tasks
         self._first_stage = {id(w): stage for stage in reversed(stages) for w in stage.weights}
-        self.weights = list({id(w): w for stage in stages for w in stage.weights}.values())
+        self.weights = distinct(weight for stage in stages for weight in stage.weights)
         made_by = {v: stage for stage in stages for call in stage.calls for v in call.results}
         results: dict[Stage, dict[Value, None]] = {stage: {} for stage in stages}
+        # A stage hands on what the heads or other stages read.
         readers = [(None, values) for values in sharing.frontier.values()]
         readers += [(None, [call.notes]) for call in sharing.trunk if call.notes]
         for reader, values in [*readers, *((s, c.inputs) for s in stages for c in s.calls)]:
