@@ -41,10 +41,7 @@ class Batches(DataAdapter):
         steps: As for `fit`, it sets the batch size if none is given.
     """
 
-    def __init__(
-        self, arrays: Any, batch_size: int | None, steps: int | None, shuffle: bool = False
-    ) -> None:
-        self._shuffle = shuffle
+    def __init__(self, arrays: Any, batch_size: int | None, steps: int | None) -> None:
         self._arrays, self._rows = arrays, len(keras.tree.flatten(arrays)[0])
         default = math.ceil(self._rows / steps) if steps else 32
         self.size = checks.whole_number("batch_size", batch_size or default)
@@ -65,23 +62,16 @@ class Batches(DataAdapter):
         return math.ceil(self._rows / self.size)
 
     def __iter__(self) -> Iterator[Any]:
-        order = self._order()
         for start in range(0, self._rows, self.size):
-            yield self._take(order[start : start + self.size])
+            yield self._take(slice(start, start + self.size))
 
     def get_tf_dataset(self) -> Self:
-        return self
-
-    def get_torch_dataloader(self) -> Self:
         return self
 
     def get_jax_iterator(self, super_batch: int | None = None) -> Iterator[Any]:
         return iter(self)
 
-    def _order(self) -> np.ndarray:
-        return np.random.permutation(self._rows) if self._shuffle else np.arange(self._rows)
-
-    def _take(self, rows: np.ndarray) -> Any:
+    def _take(self, rows: np.ndarray | slice) -> Any:
         def take(array: np.ndarray) -> np.ndarray:
             dtype = keras.config.floatx() if array.dtype.kind == "f" else array.dtype
             return np.asarray(array[rows], dtype)
@@ -90,7 +80,7 @@ class Batches(DataAdapter):
 
 
 class SuperBatches(Batches):
-    """The same batches, `steps_a_call` at a time.
+    """The same batches, perhaps of shuffled rows, `steps_a_call` at a time.
 
     Args:
         rows: The inputs, then labels and perhaps weights by task.
@@ -102,7 +92,8 @@ class SuperBatches(Batches):
     def __init__(
         self, rows: tuple[Any, ...], batch_size: int | None, steps: int | None, shuffle: bool
     ) -> None:
-        super().__init__((rows[0], *map(_pack, rows[1:])), batch_size, steps, shuffle)
+        super().__init__((rows[0], *map(_pack, rows[1:])), batch_size, steps)
+        self._shuffle = shuffle
         self.steps_a_call, self.fills, self.is_light = 1, False, False
 
     @property
@@ -112,7 +103,8 @@ class SuperBatches(Batches):
         return max(_MOST_BYTES_A_CALL // max(4 * entries * self.size, 1), 1)
 
     def __iter__(self) -> Iterator[SuperBatch]:
-        order, size, steps = self._order(), self.size, self.steps_a_call
+        order = np.random.permutation(self._rows) if self._shuffle else np.arange(self._rows)
+        size, steps = self.size, self.steps_a_call
         for start in range(0, self._rows, steps * size):
             rows = order[start : start + steps * size]
             missing = -len(rows) % size if self.fills and self._rows > size else 0

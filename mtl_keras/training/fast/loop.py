@@ -112,12 +112,8 @@ class Loop(abc.ABC):
                 batches.steps_a_call = steps
                 given.append((batches, None, None))
             else:
-                given.append(self.for_keras(phase))
+                given.append(phase.source.for_keras)
         return steps, given
-
-    def for_keras(self, phase: Phase) -> tuple[Any, Any, Any]:
-        """What to pass to Keras in place of super-batches."""
-        return phase.source.for_keras
 
     def _hold(self, phase: Phase, step: Step) -> SuperBatches | None:
         if not (self.takes_super_batches and phase.arrays):

@@ -1,14 +1,13 @@
 """The loop on PyTorch. Nothing is compiled, but the logs are computed only once a call."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import keras
 import torch
 
 from mtl_keras.training.backend.base import State
 from mtl_keras.training.data.sources import Arrays
-from mtl_keras.training.fast.batches import Batches
 from mtl_keras.training.fast.loop import Loop, Phase
 from mtl_keras.types import Logs
 
@@ -22,14 +21,12 @@ class BackendLoop(Loop):
 
     def most_steps(self, phases: Sequence[Phase], has_streams: bool) -> int:
         # A stream may fill the same array again for its next batch.
-        are_arrays = all(isinstance(phase.source, Arrays) for phase in phases)
-        return _MOST_STEPS_A_CALL if are_arrays and not self.model.jit_compile else 1
-
-    def for_keras(self, phase: Phase) -> tuple[Any, Any, Any]:
-        """The shuffle of Keras's own loader would depend on the number of steps a call."""
-        if not phase.arrays or self.model.jit_compile or keras.distribution.distribution():
-            return super().for_keras(phase)
-        return Batches(phase.arrays, phase.batch_size, phase.steps, phase.shuffle), None, None
+        are_whole_arrays = all(isinstance(p.source, Arrays) and not p.steps for p in phases)
+        if self.model.jit_compile or not are_whole_arrays:
+            return 1
+        # After a short last call, Keras's loader would shuffle the next epoch differently.
+        common = math.gcd(*(int(phase.steps_an_epoch) for phase in phases))
+        return max(n for n in range(1, _MOST_STEPS_A_CALL + 1) if common % n == 0)
 
     def function(
         self,
