@@ -24,6 +24,7 @@ def blueprint(model: MultiTaskModel) -> str | None:
     It is None for a model with code of the user's own, such as a loss or a layer, since a config
     shows neither what that code does nor what its closure holds.
     """
+    assert model.compilation
     if (objects := _objects_in(model)) is None:
         return None
     try:
@@ -31,31 +32,28 @@ def blueprint(model: MultiTaskModel) -> str | None:
     except (NotImplementedError, TypeError):
         return None
     names = [[task.name for task in model.tasks], [symbol.name for symbol in model.inputs]]
-    spared = [
-        [keras_internals.is_spared_decay(o, w) for w in model.weights] for o in _optimizers(model)
-    ]
+    optimizers = [model.optimizer, *model.compilation.updates.task_optimizers.values()]
+    spared = [[keras_internals.is_spared_decay(o, w) for w in model.weights] for o in optimizers]
     return json.dumps([names, config, objects, spared])
 
 
-def run_key(model: MultiTaskModel, data: Any, settings: Any) -> str | None:
-    """A digest of a blueprint, the values, the data, and the code and state that train it."""
-    if (design := blueprint(model)) is None:
-        return None
-    variables = [*model.variables, *(v for o in _optimizers(model) for v in o.variables)]
+def state_of(model: MultiTaskModel) -> list[keras.Variable]:
+    """The variables whose values a blueprint leaves out."""
+    return [*model.variables, *model.optimizer.variables]
+
+
+def run_key(model: MultiTaskModel, design: str, data: Any, settings: Any) -> str:
+    """A digest of a model's blueprint and values, and the data, code and seeds that train it."""
     versions = [_code(), keras.version(), keras.backend.backend(), keras.config.floatx()]
     description = [versions, settings, design, random.getstate()]
     digest = hashlib.sha256(json.dumps(description).encode())
-    arrays = [data, [v.numpy() for v in variables], np.random.get_state(legacy=False)["state"]]
+    values = [variable.numpy() for variable in state_of(model)]
+    arrays = [data, values, np.random.get_state(legacy=False)["state"]]
     for path, leaf in keras.tree.flatten_with_path(arrays):
         array = np.ascontiguousarray(leaf)
         digest.update(repr((path, array.dtype, array.shape)).encode())
         digest.update(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())
     return digest.hexdigest()[:32]
-
-
-def _optimizers(model: MultiTaskModel) -> list[keras.Optimizer]:
-    assert model.compilation
-    return [model.optimizer, *model.compilation.updates.task_optimizers.values()]
 
 
 def _objects_in(model: MultiTaskModel) -> list[Any] | None:

@@ -3,9 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-import keras
-
-from mtl_keras.analysis.identity import blueprint
+from mtl_keras.analysis.identity import state_of
 from mtl_keras.training.model import MultiTaskModel
 
 
@@ -16,10 +14,14 @@ class StandIns:
         self._by_blueprint: dict[str, MultiTaskModel] = {}
 
     @contextlib.contextmanager
-    def training(self, model: MultiTaskModel) -> Iterator[MultiTaskModel]:
-        """Yields the model to train in place of this untrained one, which then gets the result."""
-        key = blueprint(model)
-        stand_in = model if key is None else self._by_blueprint.setdefault(key, model)
+    def training(self, model: MultiTaskModel, design: str | None) -> Iterator[MultiTaskModel]:
+        """Yields the model to train in place of this untrained one, which then gets the result.
+
+        Args:
+            design: The model's blueprint, if it has one.
+        """
+        model.prepare("fit", with_optimizer=True)  # So that it has all its variables.
+        stand_in = model if design is None else self._by_blueprint.setdefault(design, model)
         if stand_in is model:
             yield model
             return
@@ -31,15 +33,10 @@ class StandIns:
 
 
 def _swap_state(first: MultiTaskModel, second: MultiTaskModel) -> None:
-    for left, right in zip(_variables(first), _variables(second), strict=True):
+    for left, right in zip(state_of(first), state_of(second), strict=True):
         value = left.numpy().copy()
         left.assign(right.numpy())
         right.assign(value)
     seen = [model.structure.seen_labels for model in (first, second)]
     seen[0].by_task, seen[1].by_task = seen[1].by_task, seen[0].by_task
     first.history, second.history = (getattr(m, "history", None) for m in (second, first))
-
-
-def _variables(model: MultiTaskModel) -> list[keras.Variable]:
-    model.prepare("fit", with_optimizer=True)
-    return [*model.variables, *model.optimizer.variables]

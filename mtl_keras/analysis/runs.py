@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from mtl_keras import checks
-from mtl_keras.analysis.identity import run_key
+from mtl_keras.analysis.identity import blueprint, run_key
 from mtl_keras.analysis.reuse import StandIns
 from mtl_keras.analysis.scores import score_tasks
 from mtl_keras.analysis.splitting import Splits
@@ -65,6 +65,7 @@ class Runner:
         self._table_options, self._folder = table_options, folder
         self._steps_taken: set[str] = set()
         self._candidate: Make | None = None
+        self._stand_ins = StandIns()
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
 
@@ -97,12 +98,16 @@ class Runner:
                 f"Received: {model!r}. Call `model.compile(...)` before returning it."
             )
         model = _alone(model, only) if only else model
-        if self._folder is None or (key := self._key(model, seed)) is None:
-            return self._train_like_others(make, model), lambda: model
+        if make is not self._candidate:  # An earlier candidate's models are let go.
+            self._candidate, self._stand_ins = make, StandIns()
+        design = blueprint(model)
+        if self._folder is None or design is None:
+            return self._train_like_others(model, design), lambda: model
+        key = self._key(model, design, seed)
         record, saved = self._folder / f"{key}.json", self._folder / f"{key}.keras"
         if record.exists() and (only or saved.exists()):
             return Run(**json.loads(record.read_text())), lambda: keras.saving.load_model(saved)
-        run = self._train_like_others(make, model)
+        run = self._train_like_others(model, design)
         if not only:
             model.save(saved)
         # The record appears last and whole, so an interrupted run is simply done again.
@@ -111,9 +116,9 @@ class Runner:
         draft.replace(record)
         return run, lambda: model
 
-    def _key(self, model: MultiTaskModel, seed: int) -> str | None:
+    def _key(self, model: MultiTaskModel, design: str, seed: int) -> str:
         data = [list(split) for split in self._splits_for(model)]
-        return run_key(model, [data, self.splits.test_folds], [self._options, int(seed)])
+        return run_key(model, design, [data, self.splits.test_folds], [self._options, int(seed)])
 
     def _splits_for(self, model: MultiTaskModel) -> list[Split]:
         splits = self.splits
@@ -126,10 +131,8 @@ class Runner:
         self._steps_taken.add(step)
         return warnings.catch_warnings(action="ignore" if is_repeat else None, category=UserWarning)
 
-    def _train_like_others(self, make: Make, model: MultiTaskModel) -> Run:
-        if make is not self._candidate:  # An earlier candidate's models are let go.
-            self._candidate, self._stand_ins = make, StandIns()
-        with self._stand_ins.training(model) as trainee:
+    def _train_like_others(self, model: MultiTaskModel, design: str | None) -> Run:
+        with self._stand_ins.training(model, design) as trainee:
             return self._train(trainee)
 
     def _train(self, model: MultiTaskModel) -> Run:

@@ -6,7 +6,7 @@ import pandas as pd
 from keras import layers, ops
 
 import mtl_keras as mtl
-from mtl_keras.analysis.identity import run_key
+from mtl_keras.analysis.identity import blueprint, run_key
 from mtl_keras.analysis.runs import Runner
 from mtl_keras.analysis.splitting import make_splits
 from tests.contracts.zoo import OPTIONS, build
@@ -51,7 +51,8 @@ def key_of(make, x=X, y=Y, seed=0):
     splits = make_splits(list(Y), x, y, None, None, None, 0.3)
     runner = Runner(TASKS, splits, {"epochs": 1}, {}, None)
     keras.utils.set_random_seed(seed)
-    return runner._key(make(runner.inputs(), TASKS), seed)
+    model = make(runner.inputs(), TASKS)
+    return (design := blueprint(model)) and runner._key(model, design, seed)
 
 
 def test_whatever_changes_the_result_changes_the_key():
@@ -115,7 +116,7 @@ def test_code_of_the_users_own_has_no_key():
     ):
         model = build_model(keras.Input((2,)))
         model.compile()
-        assert run_key(model, X, None) is None
+        assert blueprint(model) is None
 
 
 def test_every_builder_and_balancer_has_a_key_that_repeats():
@@ -125,7 +126,7 @@ def test_every_builder_and_balancer_has_a_key_that_repeats():
             keras.utils.set_random_seed(0)
             model, x, y = build(variant, rows=4)
             model.compile(balancer=BALANCERS[turn]() if model.shared_weights else None)
-            keys.append(run_key(model, [x, y], None))
+            keys.append((design := blueprint(model)) and run_key(model, design, [x, y], None))
         assert keys[0] == keys[1] is not None, variant
 
 
