@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from mtl_keras import adam, keras_internals
+from mtl_keras import adam, keras_internals, sparse
 from mtl_keras.saving import register
 from mtl_keras.types import Tensor
 
@@ -31,24 +31,25 @@ class LazyAdam(keras.optimizers.Adam):
         if not self._is_table[keras_internals.variable_index(self, variable)]:
             super().update_step(gradient, variable, learning_rate)
             return
-        slices = type(gradient)
-        ids = gradient.indices if hasattr(gradient, "dense_shape") else None  # It is sparse.
-        if ids is not None:
-            gradient = _summed_by_id(gradient.values, ids, variable.shape[0])
         held = (variable, *keras_internals.adam_moments(self, variable))
-        rows, mean, square = old = [
-            ops.convert_to_tensor(v) if ids is None else ops.take(v, ids, axis=0) for v in held
-        ]
+        if sparse.is_sparse(gradient):
+            old = [ops.take(v, gradient.indices, axis=0) for v in held]
+            summed = _summed_by_id(gradient.values, gradient.indices, variable.shape[0])
+            for target, rows in zip(held, self._next(old, summed, learning_rate), strict=True):
+                self.assign(target, sparse.with_rows(target, gradient, rows))
+        else:
+            old = list(map(ops.convert_to_tensor, held))
+            for target, rows in zip(held, self._next(old, gradient, learning_rate), strict=True):
+                self.assign(target, rows)
+
+    def _next(self, old: Sequence[Tensor], gradient: Tensor, learning_rate: Tensor) -> list[Tensor]:
+        """The rows and their two moments after a step."""
+        rows, mean, square = old
         betas, step = (self.beta_1, self.beta_2), ops.cast(self.iterations + 1, gradient.dtype)
         mean, square = adam.next_moments(mean, square, gradient, *betas)
         rows = rows - adam.decrement(mean, square, step, learning_rate, *betas, self.epsilon)
         in_use = ops.any(ops.not_equal(gradient, 0), axis=1, keepdims=True)
-        for target, before, after in zip(held, old, (rows, mean, square), strict=True):
-            values = ops.where(in_use, after, before)
-            if ids is not None and keras.backend.backend() == "jax":
-                self.assign(target, ops.scatter_update(target.value, ids[:, None], values))
-            else:
-                self.assign(target, values if ids is None else slices(values, ids))
+        return [ops.where(in_use, *pair) for pair in zip((rows, mean, square), old, strict=True)]
 
 
 def _summed_by_id(values: Tensor, ids: Tensor, rows: int) -> Tensor:

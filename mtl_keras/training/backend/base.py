@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 import keras
 from keras import ops
 
+from mtl_keras.sparse import is_sparse
 from mtl_keras.types import Logs, Tensor
 
 Extras = TypeVar("Extras")
@@ -77,7 +78,7 @@ class Backend(abc.ABC):
 
     def sums(self, gradients: Sequence[Tensor]) -> Tensor:
         """A float32 vector, with the sum of each gradient's entries."""
-        stored = (g.values if hasattr(g, "dense_shape") else g for g in gradients)
+        stored = (g.values if is_sparse(g) else g for g in gradients)
         return ops.stack([ops.cast(ops.sum(values), "float32") for values in stored])
 
     # Carrying state.

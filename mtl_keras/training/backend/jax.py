@@ -1,12 +1,13 @@
 """The JAX backend, where a step is a pure function of the variables' values."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import keras
 
+from mtl_keras.sparse import is_sparse
 from mtl_keras.training.backend.base import (
     Backend,
     ByTask,
@@ -18,15 +19,7 @@ from mtl_keras.training.backend.base import (
     stack_cotangents,
 )
 from mtl_keras.transaction import Transaction
-from mtl_keras.types import Logs, Shape, Tensor
-
-
-class Rows(NamedTuple):
-    """A table's gradient in some rows, with the fields of TensorFlow's `IndexedSlices`."""
-
-    values: Tensor
-    indices: Tensor
-    dense_shape: Shape
+from mtl_keras.types import Logs, Tensor
 
 
 class _Pullback:
@@ -83,7 +76,7 @@ class Jax(Backend):
         return value, [weight.regularizer(value) - weight.regularizer(weight.value)]
 
     def dense(self, gradient: Tensor) -> Tensor:
-        if not isinstance(gradient, Rows):
+        if not is_sparse(gradient):
             return gradient
         return jax.ops.segment_sum(gradient.values, gradient.indices, gradient.dense_shape[0])
 

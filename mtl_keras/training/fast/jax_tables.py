@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import keras
 
 from mtl_keras.optimizers import LazyAdam
+from mtl_keras.sparse import Rows, is_sparse
 from mtl_keras.training.backend import backend
-from mtl_keras.training.backend.jax import Rows
 from mtl_keras.training.fast.embeddings import SparseStage
 from mtl_keras.types import Tensor
 
@@ -34,12 +34,15 @@ def apply(
     weights: Sequence[keras.Variable],
     when: Tensor,
 ) -> None:
-    """Keras counts a step only if it is left a weight to move."""
-    pairs = list(zip(gradients, weights, strict=True))
-    dense = [(g, w) for g, w in pairs if not isinstance(g, Rows) or w.constraint] or pairs
-    for gradient, weight in pairs:
-        if isinstance(gradient, Rows) and not any(weight is other for _, other in dense):
-            # Rows without a gradient stand still, so a skipped step needs no copy of the table.
-            rows = gradient._replace(values=jnp.where(when, gradient.values, 0))
-            optimizer.update_step(rows, weight, optimizer.learning_rate)
-    backend.apply(optimizer, [g for g, _ in dense], [w for _, w in dense], when)
+    by_rows: list[tuple[Tensor, keras.Variable]] = []
+    whole: list[tuple[Tensor, keras.Variable]] = []
+    for gradient, weight in zip(gradients, weights, strict=True):
+        is_table = is_sparse(gradient) and not weight.constraint
+        (by_rows if is_table else whole).append((gradient, weight))
+    if not whole:  # Keras counts a step only if it is left a weight to move.
+        by_rows, whole = [], by_rows
+    for gradient, weight in by_rows:
+        # Rows without a gradient stand still, so a skipped step needs no copy of the table.
+        rows = gradient._replace(values=jnp.where(when, gradient.values, 0))
+        optimizer.update_step(rows, weight, optimizer.learning_rate)
+    backend.apply(optimizer, [g for g, _ in whole], [w for _, w in whole], when)

@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from mtl_keras import adam, keras_internals
+from mtl_keras.sparse import is_sparse
 from mtl_keras.training.backend import backend
 from mtl_keras.types import Tensor
 
@@ -20,19 +21,19 @@ def apply(
     weights: Sequence[keras.Variable],
     when: Tensor,
 ) -> None:
-    """Outside XLA, a condition around the step is much of a small model's tracing and running."""
-    fused = keras_internals.alias(optimizer, _FusedAdam, scalars={}, when=None)
-    is_sparse = any(isinstance(gradient, tf.IndexedSlices) for gradient in gradients)
+    fuse = functools.partial(keras_internals.alias, optimizer, _FusedAdam, scalars={})
     is_only_adam = not (
         optimizer.use_ema
         or optimizer.gradient_accumulation_steps
         or any(weight.constraint or weight.overwrite_with_gradient for weight in weights)
     )
-    if is_sparse or not is_only_adam or tf.executing_eagerly() or keras_internals.is_inside_xla():
-        backend.apply(fused, gradients, weights, when)
+    is_graph = not (tf.executing_eagerly() or keras_internals.is_inside_xla())
+    if any(map(is_sparse, gradients)) or not (is_only_adam and is_graph):
+        backend.apply(fuse(when=None), gradients, weights, when)
         return
+    # Here a condition around the step would be much of a small model's tracing and running.
     decay = optimizer.weight_decay and tf.where(when, float(optimizer.weight_decay), 0.0)
-    fused = keras_internals.alias(fused, when=when, weight_decay=decay)
+    fused = fuse(when=when, weight_decay=decay)
     zero = functools.cache(lambda dtype: tf.zeros((), dtype))
     fused.apply([g if g is None else tf.where(when, g, zero(g.dtype)) for g in gradients], weights)
     optimizer.iterations.assign_sub(tf.cast(~when, optimizer.iterations.dtype))
@@ -45,7 +46,7 @@ class _FusedAdam(keras.optimizers.Adam):
     def update_step(self, gradient: Tensor, variable: tf.Variable, learning_rate: Tensor) -> None:
         mean, square = (moment.value for moment in keras_internals.adam_moments(self, variable))
         gradient = tf.cast(gradient, variable.dtype)
-        if not isinstance(gradient, tf.IndexedSlices):
+        if not is_sparse(gradient):
             handles = {"var": variable.handle, "m": mean.handle, "v": square.handle}
             scalars = self._scalars(learning_rate, variable.dtype)
             tf.raw_ops.ResourceApplyAdam(**handles, grad=gradient, **scalars)
