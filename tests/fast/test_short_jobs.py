@@ -5,7 +5,7 @@ import contextlib
 import keras
 import numpy as np
 import pytest
-from keras import layers
+from keras import layers, ops
 
 import mtl_keras as mtl
 from mtl_keras.analysis.runs import Runner
@@ -102,10 +102,15 @@ def test_xla_pays_sooner_for_a_heavier_step():
     assert found == [False, True, True, False]
 
 
-def test_a_seed_gives_the_same_model_alone_as_after_another(traced):
+@pytest.mark.parametrize("takes_turns", [False, True])
+def test_a_seed_gives_the_same_model_alone_as_after_another(traced, takes_turns):
     def make(x, tasks):
         model = mtl.models.shared_bottom(x, tasks, bottom_units=(4, layers.Dropout(0.3)))
-        model.compile("adam", balancer="dwa", **QUICK)
+        turns = {
+            "schedule": mtl.schedules.Alternating(),
+            "task_optimizers": {tasks[0].name: "adam"},
+        }
+        model.compile("adam", **(turns if takes_turns else {"balancer": "dwa"}), **QUICK)
         return model
 
     tasks = TASKS[:2]
@@ -133,3 +138,18 @@ def test_a_bad_batch_leaves_no_trace_in_adam():
             model.fit(X[rows], {k: v[rows] for k, v in y.items()}, 7, shuffle=False, verbose=0)
         ends.append([*model.weights, *model.optimizer.variables])
     same_weights(*ends, 0)
+
+
+def test_a_balancer_may_read_like_tasks_outcomes_inside_a_condition_and_outside():
+    class Labelled(mtl.balancers.LossBalancer):
+        def weights(self, batch):
+            def counts():
+                return ops.stack([ops.sum(outcome.mask) for outcome in batch.outcomes])
+
+            return ops.cond(batch.count > 1, counts, lambda: 0 * batch.losses) + counts()
+
+    model = small_model([raw("a"), raw("b")])
+    model.compile("sgd", balancer=Labelled(), **QUICK)
+    y = {"a": X[:, 0], "b": np.where(np.arange(21) < 5, X[:, 1], np.nan)}
+    logs = model.train_on_batch(X, y, return_dict=True)
+    assert (logs["a_weight"], logs["b_weight"]) == (42, 10)

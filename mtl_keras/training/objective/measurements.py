@@ -1,6 +1,5 @@
 """Every task's measurement of one batch, with like tasks kept together for as long as possible."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -15,10 +14,13 @@ T = TypeVar("T")
 
 
 class Lazy(Sequence[T]):
-    """A sequence whose items are made when they are first read."""
+    """A sequence whose items are made whenever they are read.
+
+    None is kept, since a tensor that is made inside a condition cannot be used outside it.
+    """
 
     def __init__(self, count: int, make: Callable[[int], T]) -> None:
-        self._indices, self._make = range(count), functools.cache(make)
+        self._indices, self._make = range(count), make
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -39,13 +41,12 @@ class Measurements:
     def __init__(self, groups: Sequence[tuple[int, ...]], parts: Sequence[Measurement]) -> None:
         self.groups, self.parts = groups, parts
         self._places = {t: (g, i) for g, group in enumerate(groups) for i, t in enumerate(group)}
-        self._split: dict[int, list[Measurement]] = {}
 
     def __getitem__(self, task: int) -> Measurement:
         group, place = self._places[task]
-        if group not in self._split:
-            self._split[group] = _split(self.parts[group], len(self.groups[group]))
-        return self._split[group][place]
+        if len(self.groups[group]) == 1:
+            return self.parts[group]
+        return Measurement(*(f if f is None else f[place] for f in self.parts[group]))
 
     @property
     def rows(self) -> Any:
@@ -60,13 +61,6 @@ class Measurements:
     def vector(self, field: str) -> Tensor:
         """A field that is one number, for every task."""
         return in_order(self.groups, [getattr(part, field) for part in self.parts])
-
-
-def _split(part: Measurement, count: int) -> list[Measurement]:
-    if count == 1:
-        return [part]
-    fields = ([None] * count if f is None else stacking.unstack(f, count) for f in part)
-    return [Measurement(*own) for own in zip(*fields, strict=True)]
 
 
 def in_order(groups: Sequence[tuple[int, ...]], numbers: Sequence[Tensor]) -> Tensor:

@@ -10,7 +10,6 @@ from keras import ops
 
 from mtl_keras import devices
 from mtl_keras.balancers import Batch, float64
-from mtl_keras.balancers.batch import Outcome
 from mtl_keras.ties import by_feature
 from mtl_keras.training.backend import backend
 from mtl_keras.training.graph.sharing import Sharing
@@ -152,9 +151,7 @@ class Step:
         loss_weights = ops.convert_to_tensor(self.loss_weights)
         active = (counts > 0) & (loss_weights > 0)
         terms = self.objective.terms
-        outcomes: Sequence[Outcome] = Lazy(len(terms), lambda t: outcome(terms[t], measurements[t]))
-        if not all(b.__module__.startswith("mtl_keras.") for b in self.balancing.all):
-            outcomes = list(outcomes)  # A user's balancer might first read them inside a condition.
+        outcomes = Lazy(len(terms), lambda t: outcome(terms[t], measurements[t]))
         losses = ops.divide_no_nan(totals, divisors)
         return Batch(losses, active, loss_weights, None, outcomes), divisors
 
