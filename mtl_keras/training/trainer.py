@@ -10,6 +10,7 @@ import keras
 from mtl_keras.training.backend import backend
 from mtl_keras.training.compiling import Compiling
 from mtl_keras.training.data.base import Source
+from mtl_keras.training.data.inputs import count_rows
 from mtl_keras.training.data.reader import Reader
 from mtl_keras.training.data.sources import Arrays, source_of
 from mtl_keras.training.fast import settings
@@ -87,7 +88,7 @@ class Trainer(Compiling):
             phases.append(Phase(held_out, validation_batch_size, validation_steps))
         keras_shuffles = isinstance(train, Arrays) or isinstance(x, keras.utils.PyDataset)
         steps = steps_per_epoch and steps_per_epoch * max(epochs - initial_epoch, 1)
-        self._plan_xla(phases[0], epochs - initial_epoch)
+        self._plan_xla(phases[0].rows, (epochs - initial_epoch) * phases[0].steps_an_epoch)
         with self._scaled(train, steps), self._running(phases, callbacks, verbose) as given:
             (inputs, labels, weights), *validation = given
             return super().fit(
@@ -145,7 +146,7 @@ class Trainer(Compiling):
         compilation = self.prepare("train_on_batch", with_optimizer=True)
         reader = compilation.reader(class_weight, in_training=True)
         source = self._source("x", (x, y, sample_weight), reader)
-        self._plan_xla(Phase(source, source.length, 1), 1)
+        self._plan_xla(count_rows(source.for_keras[0]), 1)
         with self._scaled(source):
             logs = super().train_on_batch(*source.for_keras, return_dict=True)
         note_batch(compilation, source)
@@ -236,12 +237,12 @@ class Trainer(Compiling):
 
         return backend.keeping_state(loop.function(step, logs, state, by_keras, xla), state)
 
-    def _plan_xla(self, phase: Phase, epochs: int) -> None:
+    def _plan_xla(self, rows: int | None, steps: float) -> None:
         """Counts earlier steps too, so that a resumed run and a loop of calls are long runs."""
         compilation = self._compiled("fit")
         if not compilation.xla_pays:
-            steps = int(compilation.steps.numpy()) + epochs * phase.steps_an_epoch
-            compilation.xla_pays = settings.xla_pays(compilation.step, phase.rows, steps)
+            steps += int(compilation.steps.numpy())
+            compilation.xla_pays = settings.xla_pays(compilation.step, rows, steps)
 
     def _suits_xla(self, loop: Loop) -> bool:
         compilation = self._compiled("fit")

@@ -18,8 +18,8 @@ class Source(Protocol):
         """The `x`, `y` and `sample_weight` to pass to Keras's own methods."""
 
     @property
-    def length(self) -> int | None:
-        """The number of a stream's batches, or of the arrays' rows, if it is known beforehand."""
+    def num_batches(self) -> int | None:
+        """How many `preview` yields, if that is known beforehand."""
 
     @property
     def can_preview_all(self) -> bool:

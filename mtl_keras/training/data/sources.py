@@ -22,6 +22,7 @@ class Arrays:
 
     can_preview_all = True
     has_workers = False
+    num_batches = 1
 
     def __init__(self, x: Any, y: Any, sample_weight: Any, reader: Reader) -> None:
         self._given = reader.read_inputs((x, y, sample_weight))
@@ -41,10 +42,6 @@ class Arrays:
 
     def preview(self) -> Iterator[tuple[Any, ...]]:
         yield self.rows
-
-    @property
-    def length(self) -> int:
-        return len(self)
 
     def __len__(self) -> int:
         return count_rows(self.labels) or 0

@@ -30,12 +30,12 @@ class Stream(abc.ABC):
         return self._checked(), None, None
 
     @property
-    def length(self) -> int | None:
+    def num_batches(self) -> int | None:
         return None
 
     @property
     def can_preview_all(self) -> bool:
-        return self.length is not None
+        return self.num_batches is not None
 
     @property
     def has_workers(self) -> bool:
@@ -69,7 +69,7 @@ class PyDataset(Stream):
         return _CheckedPyDataset(self._x, self.reader)
 
     @property
-    def length(self) -> int | None:
+    def num_batches(self) -> int | None:
         return self._x.num_batches
 
     @property
@@ -77,7 +77,7 @@ class PyDataset(Stream):
         return self._x.use_multiprocessing
 
     def preview(self) -> Iterator[tuple[Any, ...]]:
-        indexes = itertools.count() if self.length is None else range(self.length)
+        indexes = itertools.count() if self.num_batches is None else range(self.num_batches)
         return (self.reader.read(self._x[index]) for index in indexes)
 
 
@@ -101,7 +101,7 @@ class TorchLoader(Stream):
         return loader
 
     @property
-    def length(self) -> int | None:
+    def num_batches(self) -> int | None:
         return len(self._x) if isinstance(self._x.dataset, Sized) else None
 
     @property

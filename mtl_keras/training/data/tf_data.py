@@ -23,7 +23,7 @@ class TFData:
 
         self._dataset, self.reader = dataset, reader
         self.can_preview_all = int(dataset.cardinality()) >= 0
-        self.length = int(dataset.cardinality()) if self.can_preview_all else None
+        self.num_batches = int(dataset.cardinality()) if self.can_preview_all else None
         # A pipeline of unknown length may wrap an iterator that cannot start again.
         may_run_once = dataset.cardinality() == tf.data.UNKNOWN_CARDINALITY
         self._passes = Passes(lambda: dataset) if may_run_once else None

@@ -40,9 +40,11 @@ class Phase(NamedTuple):
     @property
     def steps_an_epoch(self) -> float:
         """Infinite if it is not known."""
-        if self.steps or self.source.length is None:
-            return self.steps or math.inf
-        return math.ceil(self.source.length / (self.rows or 1))
+        if self.steps:
+            return self.steps
+        if isinstance(self.source, Arrays):
+            return math.ceil(len(self.source) / (self.rows or 1))
+        return math.inf if self.source.num_batches is None else self.source.num_batches
 
     @property
     def arrays(self) -> tuple[Any, ...] | None:

@@ -35,7 +35,7 @@ def fit_scales(
         return []
     moments = {term: Moments(term.task.units) for term in waiting}
     # Where training is limited to some steps, a source of unknown length may be endless.
-    is_whole = source.can_preview_all and (source.length is not None or steps is None)
+    is_whole = source.can_preview_all and (source.num_batches is not None or steps is None)
     batches, count = source.preview() if is_whole else _first_batches(source, steps), 0
     for batch in batches:
         count += 1
