@@ -10,6 +10,7 @@ from sklearn import metrics
 
 from mtl_keras.tasks import Task
 from mtl_keras.training import inspection
+from mtl_keras.training.data.sources import refuse_stream
 from mtl_keras.training.model import MultiTaskModel
 
 
@@ -112,6 +113,8 @@ def score_tasks(model: MultiTaskModel, x: Any, y: Any, batch_size: int | None) -
         raise ValueError(
             f"`model` must be an mtl.MultiTaskModel. Received: {type(model).__name__}."
         )
+    refuse_stream(x)
+    x, y = model.structure.read_inputs(x, y)  # A table is encoded only once.
     labels = model.read_labels(x, y)
     predictions = inspection.scores(model, x, batch_size)
     return [_entries(task, values, predictions[task.name]) for task, values in labels.items()]
@@ -130,8 +133,13 @@ def _entries(task: Task, labels: np.ndarray, predictions: np.ndarray) -> Scored:
         known = np.isfinite(labels := labels.ravel())
         return Scored(task, [(labels[known].astype(int), predictions[known])], [rows[known]])
     labels = labels.reshape(predictions.shape)
-    known = np.isfinite(labels).T
-    labels = (labels > 0.5).astype("int8") if task.is_classification else labels.astype("float64")
+    known = list(map(np.flatnonzero, np.isfinite(labels).T))
+    if task.is_classification:
+        labels = (labels > 0.5).astype("int8")
+        # Each score of a ranking sorts the entries again, which is quick if they are in order.
+        known = [k[np.argsort(p[k])] for p, k in zip(predictions.T, known, strict=True)]
+    else:
+        labels = labels.astype("float64")
     columns = [(y[k], p[k]) for y, p, k in zip(labels.T, predictions.T, known, strict=True)]
     return Scored(task, columns, [rows[k] for k in known])
 

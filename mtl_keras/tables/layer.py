@@ -100,10 +100,11 @@ class TableEncoding(Layer):
             return list(inputs)
         numbers, parts = inputs[0], []
         if self._sources.size:
-            spread = ops.take(numbers, self._sources, axis=1)
-            lows, widths, means, scales = map(ops.convert_to_tensor, self._bins)
+            # With a row for each bin, whole rows are copied, which is several times as fast.
+            spread = ops.take(ops.transpose(numbers), self._sources, axis=0)
+            lows, widths, means, scales = map(ops.convert_to_tensor, self._bins[..., None])
             filled = ops.clip((spread - lows) / widths, 0.0, 1.0) - means
-            parts.append(ops.where(ops.isnan(spread), 0.0, filled * scales))
+            parts.append(ops.transpose(ops.where(ops.isnan(spread), 0.0, filled * scales)))
         if self._flagged.size:
             parts.append(ops.cast(ops.isnan(ops.take(numbers, self._flagged, axis=1)), "float32"))
         return [ops.concatenate(parts, axis=1), *inputs[1:]]
