@@ -62,6 +62,8 @@ def peers_of(workload):
     if workload.representation or workload.method == "GradNorm":
         return [libmtl, unbalanced]
     torchjd = [torchjd_autojac, torchjd_autogram]
+    if workload.widths[0] > 256:  # Here copies of the gradient would show in the memory.
+        return [*torchjd, unbalanced]
     if workload.method in ("MGDA", "PCGrad"):
         return [*torchjd, libmtl]
     # LibMTL has no UPGrad, and its released CAGrad works for exactly 3 tasks.
