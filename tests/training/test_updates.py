@@ -76,9 +76,12 @@ def test_bad_schedules_are_refused(make, message):
         small_model(TASKS).compile(schedule=make())
 
 
-@pytest.mark.parametrize("cls", [keras.optimizers.Adam, keras.optimizers.AdamW])
+@pytest.mark.parametrize(
+    ("cls", "accumulated"),
+    [(keras.optimizers.Adam, None), (keras.optimizers.AdamW, None), (keras.optimizers.Adam, 2)],
+)
 @pytest.mark.parametrize("xla", [False, True] if BACKEND == "tensorflow" else ["auto"])
-def test_adam_moves_tables_and_kernels_as_in_plain_keras(cls, xla):
+def test_adam_moves_tables_and_kernels_as_in_plain_keras(cls, accumulated, xla):
     ids = np.random.default_rng(0).integers(30, size=(32, 3))  # Some repeat, and some go unused.
     y = {"zeta": np.float32(ids[:, :1] / 30), "alpha": np.float32(ids[:, 1:2] % 2)}
     models = []
@@ -87,7 +90,13 @@ def test_adam_moves_tables_and_kernels_as_in_plain_keras(cls, xla):
         x = keras.Input((3,), dtype="int32")
         shared = keras.layers.Flatten()(keras.layers.Embedding(30, 2)(x))
         models.append(kind(x, {name: keras.layers.Dense(1)(shared) for name in y}))
-        optimizer = cls(0.01, beta_1=0.8, epsilon=1e-3, weight_decay=0.1)
+        optimizer = cls(
+            0.01,
+            beta_1=0.8,
+            epsilon=1e-3,
+            weight_decay=0.1,
+            gradient_accumulation_steps=accumulated,
+        )
         models[-1].compile(optimizer, dict.fromkeys(y, "mse"), jit_compile=xla)
         models[-1].fit(ids, y, 8, epochs=2, shuffle=False, verbose=0)
     same_weights(models[0].weights, models[1].weights, 1e-6)

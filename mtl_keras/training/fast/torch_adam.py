@@ -25,7 +25,8 @@ class _FusedAdam(keras_internals.Adam):
     def update_all(
         self, gradients: Sequence[Tensor], weights: Sequence[keras.Variable], learning_rate: Tensor
     ) -> None:
-        values, step = [weight.value for weight in weights], int(self.iterations.value)
+        values = [weight.value for weight in weights]
+        step = int(keras.ops.convert_to_tensor(self.iterations))
         # The kernel reads memory in order, whatever the strides.
         if not all(value.is_contiguous() for value in values):
             for gradient, weight in zip(gradients, weights, strict=True):
