@@ -103,8 +103,12 @@ def operations_behind(symbols: Sequence[Tensor]) -> list[Any]:
     return list(found.values())
 
 
+def symbolic_mask(symbol: keras.KerasTensor) -> keras.KerasTensor | None:
+    return getattr(symbol, "_keras_mask", None)
+
+
 def has_mask(symbol: keras.KerasTensor) -> bool:
-    return getattr(symbol, "_keras_mask", None) is not None
+    return symbolic_mask(symbol) is not None
 
 
 def parts(operation: Any) -> list[Any]:

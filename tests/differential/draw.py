@@ -24,19 +24,20 @@ class Drawn:
     optimizer: keras.Optimizer
 
 
-def draw(seed, min_tasks=1, fixes_modes=False):
+def draw(seed, min_tasks=1, beyond_keras=False):
     """The same seed gives the same layers, starting weights and random numbers.
 
-    With `fixes_modes`, some calls have `training=False`. Keras is no reference for those: 3.15
-    overrides it in `fit`, and 3.16 lets it leak into every later layer.
+    With `beyond_keras`, it also draws what Keras is no reference for. Some calls then have
+    `training=False`, which 3.15 overrides in `fit` and 3.16 lets leak into every later layer. And
+    tags may be read from attention's input, where Keras counts the padding.
     """
     keras.utils.set_random_seed(seed)
-    return _Drawer(seed, fixes_modes).draw(min_tasks)
+    return _Drawer(seed, beyond_keras).draw(min_tasks)
 
 
 class _Drawer:
-    def __init__(self, seed, fixes_modes):
-        self.fixes_modes = fixes_modes
+    def __init__(self, seed, beyond_keras):
+        self.beyond_keras = beyond_keras
         self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
         self.is_stateful = self.chance(0.12)
         self.rows = 3 * BATCH + (0 if self.is_stateful else self.pick(0, 0, 3))
@@ -127,6 +128,8 @@ class _Drawer:
         self.sequences.append(x)
         if self.chance(0.3):
             x = layers.MultiHeadAttention(1, 2)(x, x)
+            if not self.beyond_keras:
+                self.sequences[-1] = x
         return self.make(
             layers.GlobalAveragePooling1D,
             layers.GlobalAveragePooling1D,
@@ -200,7 +203,7 @@ class _Drawer:
             return layers.Average()(found)
 
         def for_inference():
-            return self.nested()(x, training=False) if self.fixes_modes else self.nested()(x)
+            return self.nested()(x, training=False) if self.beyond_keras else self.nested()(x)
 
         return self.make(
             lambda: self.layer()(x),

@@ -57,7 +57,7 @@ def with_task_name(key):
 
 def test_the_fast_path_equals_the_plain_one_under_balancers_and_missing_labels(seed, request):
     def result(nudge=0.0, **options):
-        drawn = draw(seed, min_tasks=2, fixes_modes=True)
+        drawn = draw(seed, min_tasks=2, beyond_keras=True)
         model = mtl.MultiTaskModel(drawn.inputs, drawn.outputs)
         model.compile(**drawn.options, optimize=False)
         hide_labels(model, drawn, np.random.default_rng(seed))

@@ -191,6 +191,10 @@ def tagger(inputs, vectors, **options):
     return mtl.MultiTaskModel(inputs, outputs, tasks)
 
 
+def attended(x):
+    return layers.MultiHeadAttention(1, 2)(x, x)
+
+
 @pytest.mark.parametrize(
     "encoder",
     [
@@ -199,11 +203,13 @@ def tagger(inputs, vectors, **options):
         lambda: keras.Sequential(
             [layers.Bidirectional(layers.GRU(2, return_sequences=True)), layers.Dense(3)]
         ),
+        lambda: lambda x: layers.LayerNormalization()(layers.Add()([x, attended(x)])),
+        lambda: lambda x: layers.Concatenate()([layers.Dropout(0.0)(attended(x)), x]),
     ],
-    ids=["lstm", "time_distributed", "nested"],
+    ids=["lstm", "time_distributed", "nested", "residual", "beside_attention"],
 )
 @pytest.mark.parametrize("balancer", [None, "mgda"])
-def test_padding_is_left_out_behind_a_recurrent_layer(encoder, balancer):
+def test_padding_is_left_out_behind_a_layer_that_drops_its_mask(encoder, balancer):
     words = keras.Input((None,), dtype="int32")
     model = tagger(words, encoder()(layers.Embedding(4, 3, mask_zero=True)(words)))
     compiled(model, keras.optimizers.SGD(0.0), balancer=balancer)
@@ -224,8 +230,8 @@ def test_labels_on_padding_that_no_mask_reaches_are_refused(marked_by, as_datase
             return compiled(tagger(words, layers.Conv1D(3, 1)(vectors), **options))
         mask = keras.Input((6,), dtype="int32", name="padding_mask")
         vectors = layers.Embedding(4, 3)(words)
-        attended = layers.MultiHeadAttention(1, 2)(vectors, vectors, value_mask=mask)
-        return compiled(tagger([words, mask], attended, **options))
+        mixed = layers.MultiHeadAttention(1, 2)(vectors, vectors, value_mask=mask)
+        return compiled(tagger([words, mask], mixed, **options))
 
     def data(y):
         x = {"words": WORDS, "padding_mask": np.int32(WORDS > 0)}

@@ -37,7 +37,8 @@ _ELEMENTWISE_LAYERS = (
 
 def is_plain_dense(call: Call) -> bool:
     layer = call.operation
-    if type(layer) is not keras.layers.Dense or layer.activity_regularizer or call.logits:
+    has_side_values = call.results != call.outputs
+    if type(layer) is not keras.layers.Dense or layer.activity_regularizer or has_side_values:
         return False
     is_whole = len(layer.weights) == 1 + layer.use_bias and layer.kernel is layer.weights[0]
     takes_floats = len(call.inputs) == 1 and call.inputs[0].is_float

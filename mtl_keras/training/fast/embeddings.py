@@ -64,7 +64,9 @@ class _Lookup:
         for call, ids in zip(self.calls, self._inputs, strict=True):
             positions = ops.take(self._position_of, ops.clip(ids, 0, self.table.shape[0] - 1))
             vectors = ops.cast(ops.take(rows, positions, axis=0), call.operation.compute_dtype)
-            found[call.outputs[0]] = with_mask(vectors, call.operation.compute_mask(ids))
+            mask = call.operation.compute_mask(ids)
+            found[call.outputs[0]] = with_mask(vectors, mask)
+            found |= dict.fromkeys(call.masks.values(), mask)
         return found
 
 

@@ -58,9 +58,7 @@ def run_call(call: Call, inputs: Sequence[Tensor], training: bool) -> Values:
         # A Head goes on to the target's units, and it is the standard ones that are wanted.
         exact = [x for x, y in activations if y is outputs[index] or isinstance(layer, Head)]
         results[place] = exact[0] if exact else _logits_from(outputs[index], place.activation)
-    if call.input_mask:
-        results[call.input_mask] = mask_of(inputs[0])
-    return results
+    return results | {place: mask_of(outputs[index]) for index, place in call.masks.items()}
 
 
 def _logits_from(probabilities: Tensor, activation: str) -> Tensor:

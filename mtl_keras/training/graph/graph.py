@@ -39,7 +39,7 @@ class Call:
     Attributes:
         training: A value fixed by an enclosing call such as `backbone(x, training=False)`.
         logits: Those that are wanted, by the number of their output.
-        input_mask: If set, receives the padding mask of the first input.
+        masks: The outputs' padding masks that are wanted, likewise.
         notes: Set for a layer that learns from rewards; receives its record of the call.
     """
 
@@ -48,7 +48,7 @@ class Call:
     training: bool | None
     outputs: list[Value] = dataclasses.field(default_factory=list)
     logits: dict[int, Logits] = dataclasses.field(default_factory=dict)
-    input_mask: Value | None = None
+    masks: dict[int, Value] = dataclasses.field(default_factory=dict)
     notes: Value | None = None
 
     @property
@@ -62,7 +62,7 @@ class Call:
     @property
     def results(self) -> list[Value]:
         """The outputs, and the other values that it yields."""
-        others = [*self.logits.values(), self.input_mask, self.notes]
+        others = [*self.logits.values(), *self.masks.values(), self.notes]
         return self.outputs + [value for value in others if value]
 
     def weights_behind(self, index: int) -> list[keras.Variable]:
@@ -73,9 +73,9 @@ class Call:
         layer = hooks.find(self.operation, hooks.InputsByOutput)
         return [self.inputs[i] for i in layer.inputs_by_output()[index]] if layer else self.inputs
 
-    def side_value(self) -> Value:
-        """A place for something that has no gradient."""
-        return Value(keras.KerasTensor((), "bool", name="side_value"), self)
+    def side_value(self, index: int = 0) -> Value:
+        """A place for something that has no gradient, and that comes with an output."""
+        return Value(keras.KerasTensor((), "bool", name="side_value"), self, index)
 
 
 class Graph:

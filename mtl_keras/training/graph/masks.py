@@ -1,6 +1,9 @@
 """Reads and sets the padding mask that Keras attaches to a tensor.
 
 Differentiating makes new tensors, which lose it. Only layers can reach it on every backend.
+
+Keras's attention takes the mask off its inputs, so that their later readers get none. `predict`
+runs in that way, and so training must too.
 """
 
 import keras

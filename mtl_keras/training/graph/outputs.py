@@ -1,18 +1,23 @@
 """Which entries of an output count: not padding, and not the rows of other tasks."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 
 import keras
 from keras import ops
 
-from mtl_keras.keras_internals import has_mask, parts
+from mtl_keras.keras_internals import has_mask, parts, symbolic_mask
 from mtl_keras.training import hooks
-from mtl_keras.training.graph.graph import Call, Graph, Value, origin
+from mtl_keras.training.graph.graph import Graph, Value, origin
 from mtl_keras.training.graph.masks import mask_of
 from mtl_keras.types import Tensor
 
 # These keep each position where it is, but in Keras 3.16 they do not hand their mask on.
 _DROP_THEIR_MASK = (keras.layers.RNN, keras.layers.Bidirectional, keras.layers.TimeDistributed)
+_MERGE = tuple(
+    getattr(keras.layers, name)
+    for name in ("Add", "Average", "Concatenate", "Maximum", "Minimum", "Multiply", "Subtract")
+)
 _MASK_NAMES = ("padding_mask", "attention_mask")
 
 
@@ -32,14 +37,15 @@ class Output:
         self.row_filter = hooks.find(last.operation, hooks.RowFilter) if last else None
         self.value, *self._task_ids = last.inputs if last and self.row_filter else [value]
         self._has_masks, self._masks_classes = graph.has_masks, _masks_classes(self.value)
-        path = list(_mask_path(self.value))
-        self.is_masked = any(has_mask(earlier.symbol) for earlier in path)
-        self._dropped_masks: list[Value] = []
-        for call in (earlier.call for earlier in path if self.is_masked):
-            if call and isinstance(call.operation, _DROP_THEIR_MASK):
-                call.input_mask = call.input_mask or call.side_value()
-                self._dropped_masks.append(call.input_mask)
-        self.reads = [*self._task_ids, *self._dropped_masks]
+        masked = [earlier for earlier in _mask_path(self.value) if has_mask(earlier.symbol)]
+        self.is_masked = bool(masked)
+        # Layers can lose a mask on the way, so it is also read where it is made.
+        self._first_masks = [
+            earlier.call.masks.setdefault(earlier.index, earlier.call.side_value(earlier.index))
+            for earlier in masked
+            if earlier.call and not (_mask_sources(earlier) or _masks_classes(earlier))
+        ]
+        self.reads = [*self._task_ids, *self._first_masks]
         self.padding_inputs = [] if self.is_masked else _padding_inputs(self.value)
 
     def predictions(self, read: Callable[[Value], Tensor]) -> Tensor:
@@ -48,15 +54,21 @@ class Output:
 
     def counted(self, read: Callable[[Value], Tensor]) -> Tensor | None:
         """True for the rows or positions that count, or None if all do."""
-        own_mask = mask_of(self.predictions(read)) if self._has_masks else None
-        masks = [own_mask, *map(read, self._dropped_masks)]
-        mask = next((mask for mask in masks if mask is not None), None)
+        mask = self._mask(read) if self._has_masks else None
         if self.row_filter is None:
             return mask
         own = self.row_filter.own_rows(read(self._task_ids[0]))
         if mask is None:
             return own
         return mask & ops.reshape(own, (-1,) + (1,) * (len(mask.shape) - 1))
+
+    def _mask(self, read: Callable[[Value], Tensor]) -> Tensor | None:
+        own = mask_of(self.predictions(read))
+        first = [mask for mask in map(read, self._first_masks) if mask is not None]
+        if not first or (own is not None and len(own.shape) != len(first[0].shape)):
+            return own
+        merged = functools.reduce(ops.logical_or, first)  # As in Keras's merging layers.
+        return merged if own is None else ops.logical_and(own, merged)
 
 
 def _masks_classes(value: Value) -> bool:
@@ -69,21 +81,32 @@ def _is_sequence(value: Value) -> bool:
     return len(value.symbol.shape) > 2
 
 
-def _mask_path(value: Value) -> Iterator[Value]:
-    """`value`, and the earlier sequences whose mask holds for it too, nearest first."""
-    while _is_sequence(value):
-        yield value
-        call = value.call
-        if call is None or has_mask(value.symbol) or not _keeps_positions(call):
-            return
-        value = call.inputs_behind(value.index)[0]
+def _mask_path(value: Value) -> list[Value]:
+    """`value`, and the earlier sequences whose mask holds for it too."""
+    path = [value] if _is_sequence(value) else []
+    for later in path:
+        path += [source for source in _mask_sources(later) if source not in path]
+    return path
 
 
-def _keeps_positions(call: Call) -> bool:
-    if isinstance(call.operation, _DROP_THEIR_MASK):
-        return True
-    # A layer that was given a mask and returned none has ended it on purpose.
-    return getattr(call.operation, "supports_masking", False) and not has_mask(call.node.inputs[0])
+def _mask_sources(value: Value) -> list[Value]:
+    """The sequences from which a sequence takes its positions and its mask."""
+    if (call := value.call) is None:
+        return []
+    layer, symbols = call.operation, call.node.inputs
+    sources = list(filter(_is_sequence, call.inputs_behind(value.index)[:1]))
+    if isinstance(layer, _DROP_THEIR_MASK):
+        return sources
+    if isinstance(layer, keras.layers.Concatenate) and layer.axis % len(value.symbol.shape) < 2:
+        return []
+    if has_mask(value.symbol):
+        is_inherited = symbolic_mask(value.symbol) is symbolic_mask(symbols[0])
+        keeps = is_inherited or (isinstance(layer, _MERGE) and all(map(has_mask, symbols)))
+    else:  # A layer that was given a mask and returned none has ended it on purpose.
+        keeps = getattr(layer, "supports_masking", False) and not has_mask(symbols[0])
+    if keeps and isinstance(layer, _MERGE):
+        return list(filter(_is_sequence, dict.fromkeys(call.inputs)))
+    return sources if keeps else []
 
 
 def _padding_inputs(value: Value) -> list[Value]:

@@ -14,7 +14,7 @@ from mtl_keras.training.backend import backend
 from mtl_keras.training.backend.base import ByTask, Cotangents, stack_cotangents
 from mtl_keras.training.graph.executor import Values
 from mtl_keras.training.graph.graph import Call, Value
-from mtl_keras.training.graph.masks import with_mask
+from mtl_keras.training.graph.masks import mask_of, with_mask
 from mtl_keras.training.graph.sharing import Sharing, trainable
 from mtl_keras.training.objective.measurements import Measurements
 from mtl_keras.training.objective.measuring import gather
@@ -138,8 +138,16 @@ class StagedPass:
             values = self._inputs.values | trunk
             copies = dict(zip(self._entries, sources[len(self._head_weights) :], strict=True))
 
+            last_read: Values = {}
+
             def read(task: int | None, value: Value) -> Tensor:
-                return with_mask(copies.get((task, value), values[value]), masks.get(value))
+                tensor = copies.get((task, value), values[value])
+                if masks.get(value) is None:
+                    return tensor
+                # Attention may have taken the mask off, in any task's head.
+                mask = mask_of(last_read[value]) if value in last_read else masks[value]
+                last_read[value] = with_mask(ops.copy(tensor), mask)
+                return last_read[value]
 
             def read_for(call: Call, value: Value) -> Tensor:
                 return read(self._sharing.head_owner(call), value)

@@ -52,7 +52,7 @@ class Stage:
         results: Sequence[Value],
         masks: Values | None,
     ) -> Values:
-        """Returns `results`, and adds to `masks` if the model has any.
+        """Returns `results`, and updates `masks` if the model has any.
 
         Args:
             fixed: The values that need no differentiating.
@@ -68,6 +68,9 @@ class Stage:
             calls, values = self.start(sources[:count])
             values |= fixed | {v: with_mask(given[v], (masks or {}).get(v)) for v in read}
             penalties = executor.run(calls, values, True)
+            for value in read:
+                if masks and masks.get(value) is not None and mask_of(values[value]) is None:
+                    masks[value] = None  # Attention has taken it off.
             found = [] if masks is None else [mask_of(values[v]) for v in self.outputs]
             extras = [values[value] for value in others]
             return [values[value] for value in self.outputs] + penalties, (extras, found)
