@@ -72,10 +72,13 @@ class BackendLoop(Loop):
 
         @functools.partial(self._traced, xla=xla)
         def run_stacked(stacked: Any, used: Tensor, is_light: bool) -> None:
-            def batch(index: Tensor) -> Any:
-                return unpack(tf.nest.map_structure(lambda a: tf.gather(a, index), stacked))
+            _repeat(lambda index: step(_batch(stacked, index)), used, is_light)
 
-            _repeat(lambda index: step(batch(index)), used, is_light)
+        @self._traced
+        def run_only(stacked: Any) -> Logs:
+            """For one step a call, a loop and a second call would each cost much of a step."""
+            step(_batch(stacked, 0))
+            return logs()
 
         # One short batch an epoch is not worth compiling for, unless the user asks.
         run_rest = self._traced(lambda batch: step(unpack(batch)), model.jit_compile)
@@ -90,6 +93,8 @@ class BackendLoop(Loop):
             given = next(iterator)
             if not isinstance(given, SuperBatch):
                 return run_one(given)
+            if given.stacked and len(tf.nest.flatten(given.stacked)[0]) == 1 and not xla:
+                return run_only(_tensors(given.stacked))
             if given.stacked:
                 run_stacked(_tensors(given.stacked), constant(int(given.used)), given.is_light)
             if given.rest:
@@ -123,6 +128,10 @@ def _repeat(body: Callable[[Tensor], None], count: Tensor, is_light: bool) -> No
     executor = "SINGLE_THREADED_EXECUTOR" if is_light and on_cpu else None
     with tf.experimental.function_executor_type(executor):
         tf.while_loop(lambda done: done < count, advance, [0], parallel_iterations=1)
+
+
+def _batch(stacked: Any, index: Tensor) -> Any:
+    return unpack(tf.nest.map_structure(lambda array: tf.gather(array, index), stacked))
 
 
 def _tensors(arrays: Any) -> Any:
