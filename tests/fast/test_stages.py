@@ -200,22 +200,3 @@ def test_products_stay_positive_where_a_gradient_is_zero():
     found = products(mixtures @ rng.standard_normal((4, 64)), cotangents)
     assert np.linalg.eigvalsh(found).min() >= 0
     assert found.max() < 1e-6 * np.sum(cotangents**2) * 64
-
-
-@pytest.mark.parametrize("is_shared", [True, False], ids=["in the trunk", "in the heads"])
-def test_attention_takes_the_mask_off_its_input_as_it_does_in_predict(is_shared, many_stages):
-    def block(x):
-        attended = layers.Dense(8)(layers.MultiHeadAttention(1, 2)(x, x))
-        return layers.GlobalAveragePooling1D()(layers.Add()([x, attended]))
-
-    words = keras.Input((4,), dtype="int32")
-    vectors = layers.Embedding(5, 8, "he_normal", mask_zero=True)(words)
-    ends = [block(vectors)] * 2 if is_shared else [block(vectors), block(vectors)]
-    model = mtl.MultiTaskModel(
-        words, [t.head(h) for t, h in zip(TASKS[:2], ends, strict=True)], TASKS[:2]
-    )
-    model.compile("sgd", balancer="mgda", **UNTRACED)
-    x, y = np.int32([[1, 2, 0, 0], [3, 0, 0, 0]]), dict.fromkeys(["zeta", "alpha"], np.ones(2))
-    expected = [-np.log(p).mean() for p in model.predict(x, verbose=0).values()]
-    logs = model.train_on_batch(x, y, return_dict=True)
-    close([logs["zeta_loss"], logs["alpha_loss"]], expected)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import keras
 
 from mtl_keras.training.graph.graph import Call, Graph, Value, ancestors
+from mtl_keras.training.graph.masks import mask_rivals
 
 
 class Sharing:
@@ -104,14 +105,16 @@ class Sharing:
 
     def _split(self) -> None:
         graph = self.graph
+        rivals = mask_rivals(graph)
+        before = {c: [*(value.call for value in c.inputs), *rivals[c]] for c in graph.calls}
         learning: set[Call | None] = set()
         for call in graph.calls:
-            if trainable([call]) or any(value.call in learning for value in call.inputs):
+            if trainable([call]) or not learning.isdisjoint(before[call]):
                 learning.add(call)
         trunk: set[Call | None] = set(self.shared_calls)
         for call in reversed(graph.calls):
             if call in trunk:
-                trunk.update(value.call for value in call.inputs)
+                trunk.update(before[call])
         self.fixed = [call for call in graph.calls if call not in learning]
         self.trunk = [call for call in graph.calls if call in learning and call in trunk]
         self.heads = [call for call in graph.calls if call in learning and call not in trunk]
