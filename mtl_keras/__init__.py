@@ -7,7 +7,7 @@ from mtl_keras import balancers, callbacks, layers, models, optimizers, schedule
 from mtl_keras.loading import load_model
 from mtl_keras.models.pruning import prune
 from mtl_keras.tables import table_input
-from mtl_keras.tasks import Task
+from mtl_keras.tasks import Score, Task
 from mtl_keras.ties import Tie
 from mtl_keras.training.model import MultiTaskModel
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "MultiTaskModel",
+    "Score",
     "Task",
     "Tie",
     "balancers",

@@ -13,6 +13,11 @@ def register(cls: C) -> C:
     return keras.saving.register_keras_serializable("mtl_keras")(cls)
 
 
+def is_known(part: Any) -> bool:
+    """Whether Keras or this package defines it."""
+    return getattr(part, "__module__", "").startswith(("keras.", "mtl_keras."))
+
+
 def constructor_arguments(instance: Any, base: type = object) -> dict[str, Any]:
     """Each constructor argument of the classes below `base`, from the attribute of its name."""
     names: list[str] = []

@@ -87,7 +87,8 @@ def small_model(tasks, *between, seed=0):
     x = inputs = keras.Input((6,))
     for layer in (keras.layers.Dense(8, "tanh", name="trunk"), *between):
         x = layer(x)
-    model = mtl.MultiTaskModel(inputs, {t.name: t.head(x) for t in tasks}, tasks, representation=x)
+    outputs = {task.name: task.head(x, bias_initializer="zeros") for task in tasks}
+    model = mtl.MultiTaskModel(inputs, outputs, tasks, representation=x)
     rng = np.random.default_rng(seed)
     for weight in model.trainable_weights:
         if len(weight.shape) > 1:
@@ -98,8 +99,17 @@ def small_model(tasks, *between, seed=0):
 def echo_model(tasks):
     """A model whose one input is every task's prediction, or its logit."""
     x = keras.Input((max(task.units for task in tasks),))
-    identity = {"kernel_initializer": "identity"}
+    identity = {"kernel_initializer": "identity", "bias_initializer": "zeros"}
     return mtl.MultiTaskModel(x, {task.name: task.head(x, **identity) for task in tasks}, tasks)
+
+
+def with_zero_biases(model):
+    """Sets the heads' biases, so that training starts from the weights as they are."""
+    for layer in model.layers:
+        if isinstance(layer, mtl.layers.Head):
+            for bias in layer.biases:
+                bias.assign(np.zeros(bias.shape))
+    return model
 
 
 def logit(p):

@@ -75,7 +75,9 @@ def diagnose(
     signs = pd.DataFrame(_clear_signs(found), names, names)
     table = pd.DataFrame(
         {
-            "labels": {t.name: int(np.isfinite(v).sum()) for t, v in labels.items()},
+            "labels": {
+                t.name: int(np.isfinite(v).sum()) // (t.label_units or 1) for t, v in labels.items()
+            },
             "label_entropy": {t.name: _entropy(t, v) for t, v in labels.items()},
             "gradient_norm": norms,
             "gradient_share": weighted / weighted.sum(),
@@ -109,7 +111,7 @@ def _entropy(task: Task, labels: np.ndarray) -> float:
     if not task.is_classification or not known.size:
         return np.nan
     counts = np.unique(known.round(), return_counts=True)[1]
-    return float(stats.entropy(counts, base=task.units if task.kind == "multiclass" else 2))
+    return float(stats.entropy(counts, base=task.num_classes))
 
 
 def _advise(

@@ -86,5 +86,5 @@ def scores(tasks: Sequence[Task], runs: Sequence[Run], field: str) -> np.ndarray
 def _factors(tasks: Sequence[Task], baseline: np.ndarray) -> np.ndarray:
     """Turn scores into signed percentages of the baseline's; NaN where that is 0 or undefined."""
     means = baseline.mean(axis=0)
-    signs = np.array([1 if task.is_classification else -1 for task in tasks])
-    return 100 * signs / np.where(means == 0, np.nan, means)
+    signs = np.array([1 if t.all_scores[t.main_metric].direction == "max" else -1 for t in tasks])
+    return 100 * signs / np.where(means == 0, np.nan, np.abs(means))

@@ -71,11 +71,14 @@ def _as_split(argument: str, names: list[str], data: Any) -> Split:
     if is_stream(x) or count_rows(x) is None:
         raise ValueError(f"`{argument}` must be arrays or a table. Received: {type(x).__name__}.")
     y = x if y is None and isinstance(x, pd.DataFrame) else y
+    if not isinstance(y, pd.DataFrame) and getattr(y, "shape", ())[1:] == (len(names),):
+        y = dict(zip(names, as_array(y).T, strict=True))
     if missing := [
         name for name in names if not isinstance(y, Mapping | pd.DataFrame) or name not in y
     ]:
         raise ValueError(
-            f"`{argument}` has no labels for {missing}. Pass columns of those names, or a dict."
+            f"`{argument}` has no labels for {missing}. Pass columns of those names, a dict, or "
+            f"an array shaped (rows, {len(names)})."
         )
     labels = {name: as_array(y[name], f"Task {name!r}") for name in names}
     for name, values in labels.items():

@@ -15,11 +15,12 @@ class Outcome:
     """One task's labels beside its predictions.
 
     Attributes:
-        labels: Class ids for a multiclass task, else shaped like the predictions. 0 if missing.
+        labels: Class ids where a label picks one of the units, else numbers. 0 if missing.
         predictions: Probabilities, or values in the target's units.
-        mask: Shaped like the labels: 1.0 where there is a label, else 0.0.
-        weights: Sample weights times class weights, which broadcast to the labels, or None.
+        mask: 1.0 where there is a label, else 0.0. A vector, such as a direction, is one label.
+        weights: Sample weights times class weights, which broadcast to the mask, or None.
         deviation: A standardised target's standard deviation.
+        losses: Each label's unweighted loss.
     """
 
     task: Task
@@ -28,10 +29,11 @@ class Outcome:
     mask: Tensor
     weights: Tensor | None = None
     deviation: Tensor | None = None
+    losses: Tensor | None = None
 
     def correct(self) -> Tensor:
         """For a classification task, 1.0 where the likeliest class is the label."""
-        if self.task.kind == "multiclass":
+        if self.task.has_class_ids:
             return ops.cast(ops.equal(ops.argmax(self.predictions, -1), self.labels), "float32")
         return ops.cast(ops.equal(self.predictions > 0.5, self.labels > 0.5), "float32")
 

@@ -26,8 +26,9 @@ class DTP(LossBalancer):
         example_gamma: Above 0, an example's loss l becomes FL(exp(-l); example_gamma). For
             cross-entropy, exp(-l) is the true class's probability. Logged losses stay plain.
         kpi: The score, or a dict of them by task: "balanced_accuracy", "accuracy", or a function
-            of (labels, predictions) that scores each label from 0 to 1. For regression both
-            names mean the share of errors under half a standard deviation.
+            of (labels, predictions) that scores each label from 0 to 1. For numbers both
+            names mean the share of errors under half a standard deviation, and for quantiles and
+            directions the mean of exp(-loss).
         smoothing: The share of the running score that each batch replaces.
     """
 
@@ -84,6 +85,8 @@ class DTP(LossBalancer):
         elif outcome.task.is_classification:
             points = outcome.correct()
             groups = _classes(outcome) if kpi == "balanced_accuracy" else groups
+        elif outcome.task.label_units:
+            points = ops.exp(-ops.relu(outcome.losses))
         else:
             points = ops.abs(outcome.labels - outcome.predictions) < 0.5 * _deviation(
                 outcome, batch
@@ -93,7 +96,7 @@ class DTP(LossBalancer):
 
 
 def _classes(outcome: Outcome) -> Tensor:
-    if outcome.task.kind == "multiclass":
+    if outcome.task.has_class_ids:
         return outcome.labels
     return ops.cast(outcome.labels > 0.5, "int32") + 2 * ops.arange(
         outcome.task.units, dtype="int32"

@@ -41,7 +41,7 @@ class GradNorm(LossBalancer):
 
     def build(self) -> None:
         known = [
-            math.log(task.units if task.kind == "multiclass" else 2)
+            math.log(task.num_classes)
             if task.is_classification and self.initial_loss == "log_classes"
             else 0.0
             for task in self.tasks

@@ -12,7 +12,7 @@ from mtl_keras.balancers.base import Balancer
 from mtl_keras.balancers.batch import Batch
 from mtl_keras.balancers.gram import Gram
 from mtl_keras.balancers.jacobian import Block, Products
-from mtl_keras.tasks import Task
+from mtl_keras.tasks import Task, Undeclared
 from mtl_keras.transaction import Transaction
 from mtl_keras.types import Tensor
 
@@ -70,7 +70,7 @@ class GradientBalancer(Balancer):
         if tuple(losses.shape) != (rows,):
             raise ValueError(f"`losses` must be shaped ({rows},). Received: {tuple(losses.shape)}.")
         if not self.tasks:
-            self.bind([Task(str(row), "custom") for row in range(rows)], [columns])
+            self.bind([Undeclared(str(row)) for row in range(rows)], [columns])
         if self.num_tasks != rows or (self.needs_whole_tables and self.sizes != (columns,)):
             raise ValueError(
                 f"`jacobian` is shaped {(rows, columns)}, but this balancer was started on "

@@ -1,7 +1,7 @@
 """The form in which data sets are returned, and `merge`."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import keras
@@ -39,14 +39,14 @@ class Split(NamedTuple):
 class Dataset:
     """Tasks and three splits. `info` holds whatever else there is, such as a vocabulary."""
 
-    tasks: list[Task]
+    tasks: Sequence[Task]
     train: Split
     validation: Split
     test: Split
     info: dict[str, Any] = dataclasses.field(default_factory=dict, kw_only=True)
 
     @classmethod
-    def from_rows(cls, tasks: list[Task], rows: Split, seed: int, **info: Any) -> "Dataset":
+    def from_rows(cls, tasks: Sequence[Task], rows: Split, seed: int, **info: Any) -> "Dataset":
         """Splits 70 : 15 : 15."""
         train, held_out = rows.divide(0.3, seed)
         return cls(tasks, train, *held_out.divide(0.5, seed), info=info)

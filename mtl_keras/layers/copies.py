@@ -1,8 +1,9 @@
 """Makes layers from a description: a width, a layer or model, or a function that returns one."""
 
+import dataclasses
 import numbers
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import keras
@@ -15,7 +16,62 @@ Units: TypeAlias = Block | Sequence[Block]
 """A stack of blocks. A number stands for a `Dense` layer of that width."""
 
 
+TaskUnits: TypeAlias = Units | Mapping[str, Units]
+"""One stack for every task, or a dict by task. A task that it leaves out gets the default."""
+
+
+@dataclasses.dataclass
+class DenseBlocks:
+    """Makes the block that a number stands for: `Dense`, normalisation, activation and dropout.
+
+    Attributes:
+        are_used: Whether any has been made.
+    """
+
+    activation: Any = None
+    dropout: float = 0.0
+    normalization: str | None = None
+    are_used: bool = False
+
+    def __post_init__(self) -> None:
+        if checks.number("dropout", self.dropout, 0, 1) == 1:
+            raise ValueError(f"`dropout` must be below 1, such as 0.1. Received: {self.dropout!r}.")
+        checks.one_of("normalization", self.normalization, ["batch", "layer", None])
+
+    def make(self, units: int, name: str, **options: Any) -> keras.Layer:
+        self.are_used = True
+        if not (self.dropout or self.normalization):
+            return keras.layers.Dense(units, self.activation, name=name, **options)
+        if self.normalization is None:
+            layers = [keras.layers.Dense(units, self.activation, **options)]
+        else:
+            is_batch = self.normalization == "batch"
+            layers = [
+                keras.layers.Dense(units, use_bias=not is_batch, **options),
+                # Keras's momentum of 0.99 would lag far behind in a short run.
+                keras.layers.BatchNormalization(momentum=0.9)
+                if is_batch
+                else keras.layers.LayerNormalization(),
+                keras.layers.Activation(self.activation),
+            ]
+        layers += [keras.layers.Dropout(self.dropout)] if self.dropout else []
+        return keras.Sequential(layers, name=name)
+
+    def require_used(self) -> None:
+        if (self.dropout or self.normalization) and not self.are_used:
+            raise ValueError(
+                "`dropout` and `normalization` are for dense blocks, and this model has none. "
+                f"Received: dropout={self.dropout!r}, normalization={self.normalization!r}. Put "
+                "those layers into your own blocks."
+            )
+
+
 def blocks_of(argument: str, units: Units) -> list[Block]:
+    if isinstance(units, Mapping):
+        raise ValueError(
+            f"`{argument}` cannot differ by task. Received: {units!r}. Pass one list of blocks, "
+            "such as (64, 32), and give the tasks their own `tower_units`."
+        )
     blocks = list(units) if isinstance(units, list | tuple) else [units]
     checks.whole_number(f"len({argument})", len(blocks), 0, checks.MOST_COPIES)
     for block in blocks:
@@ -29,14 +85,16 @@ def blocks_of(argument: str, units: Units) -> list[Block]:
     ]
 
 
-def make(block: Block, names: Sequence[str], **dense_options: Any) -> list[keras.Layer]:
+def make(
+    block: Block, names: Sequence[str], dense: DenseBlocks | None = None, **options: Any
+) -> list[keras.Layer]:
     """One layer for each name, no two of which share weights or a random start.
 
     A layer that exists already is used itself if one is wanted. If several are, they are copies
-    that start from its weights, and it is left alone.
+    that start from its weights, and it is left alone. `options` are for a `Dense` layer.
     """
     if isinstance(block, int):
-        layers = [keras.layers.Dense(block, name=name, **dense_options) for name in names]
+        layers = [(dense or DenseBlocks()).make(block, name, **options) for name in names]
     else:
         layers = [block if isinstance(block, keras.Layer) else block() for _ in names]
         if not all(isinstance(layer, keras.Layer) for layer in layers):

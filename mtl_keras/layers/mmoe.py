@@ -8,7 +8,7 @@ from keras import ops
 
 from mtl_keras import checks
 from mtl_keras.layers.base import Layer
-from mtl_keras.layers.copies import blocks_of, make
+from mtl_keras.layers.copies import DenseBlocks, blocks_of, make
 from mtl_keras.layers.gate import Gate
 from mtl_keras.layers.mixture import Mixture
 from mtl_keras.saving import register
@@ -49,13 +49,12 @@ class MMoE(Layer):
         self.expert_units = tuple(checks.whole_number("expert_units", width) for width in widths)
         self.activation, self.kernel_initializer = activation, kernel_initializer
         self.supports_masking = True
-        options = {
-            "activation": activation,
-            "kernel_initializer": kernel_initializer,
-            "dtype": self.dtype_policy,
-        }
+        dense = DenseBlocks(activation)
+        options = {"kernel_initializer": kernel_initializer, "dtype": self.dtype_policy}
         self.levels = [
-            make(width, [f"expert_{e + 1}_{level + 1}" for e in range(num_experts)], **options)
+            make(
+                width, [f"expert_{e + 1}_{level + 1}" for e in range(num_experts)], dense, **options
+            )
             for level, width in enumerate(self.expert_units)
         ]
         self.task_gates = [

@@ -7,12 +7,15 @@ import keras
 from keras import ops
 
 from mtl_keras import checks
-from mtl_keras.layers.copies import Units, blocks_of, make
+from mtl_keras.layers.copies import Block, DenseBlocks, TaskUnits, Units, blocks_of, make
 from mtl_keras.layers.mixture import Mixture
 from mtl_keras.naming import layer_name
 from mtl_keras.tasks import Task, check_tasks
 from mtl_keras.training.model import MultiTaskModel
 from mtl_keras.types import Tensor
+
+TOWER = (32,)
+Blocks = list[Block]
 
 
 def check(x: Tensor, tasks: Sequence[Task], argument: str = "x") -> None:
@@ -29,16 +32,50 @@ def names_for(tasks: Sequence[Task], role: str) -> list[str]:
     return [layer_name(task.name, role) for task in tasks]
 
 
+def by_task(argument: str, units: TaskUnits, tasks: Sequence[Task], default: Units) -> list[Blocks]:
+    """Each task's blocks."""
+    if not isinstance(units, Mapping):
+        return [blocks_of(argument, units)] * len(tasks)
+    checks.task_names(argument, units, [task.name for task in tasks])
+    return [blocks_of(f"{argument}[{t.name!r}]", units.get(t.name, default)) for t in tasks]
+
+
+def levels_of(
+    argument: str, units: TaskUnits, tasks: Sequence[Task], default: Units
+) -> list[Blocks]:
+    """For columns that meet after each block: at each level, every task's block."""
+    columns = by_task(argument, units, tasks, default)
+    if len(set(map(len, columns))) > 1:
+        raise ValueError(
+            f"`{argument}` must give every task equally many blocks. Received: {units!r}, and "
+            f"{default} for any other task. Put further layers into `tower_units`."
+        )
+    return list(map(list, zip(*columns, strict=True)))
+
+
+def make_each(
+    blocks: Sequence[Block], names: Sequence[str], dense: DenseBlocks, **options: Any
+) -> list[keras.Layer]:
+    """A layer for each block. Equal blocks are made together, so that they share no weights."""
+    made: dict[str, keras.Layer] = {}
+    for block in dict.fromkeys(blocks):
+        alike = [name for name, own in zip(names, blocks, strict=True) if own == block]
+        made.update(zip(alike, make(block, alike, dense, **options), strict=True))
+    return [made[name] for name in names]
+
+
 def stacks(
-    argument: str, units: Units, names: Sequence[str], **dense: Any
+    columns: Sequence[Blocks], names: Sequence[str], dense: DenseBlocks, **options: Any
 ) -> list[list[keras.Layer]]:
-    """For each name, its own layers for the blocks that `units` describes."""
-    blocks = blocks_of(argument, units)
-    levels = [
-        make(block, [f"{name}_{level}" for name in names] if len(blocks) > 1 else names, **dense)
-        for level, block in enumerate(blocks, start=1)
-    ]
-    return [[layers[index] for layers in levels] for index in range(len(names))]
+    """For each name, its own layers for its blocks."""
+    found: list[list[keras.Layer]] = [[] for _ in names]
+    for level in range(max(map(len, columns), default=0)):
+        deep = [i for i, blocks in enumerate(columns) if len(blocks) > level]
+        own = [f"{names[i]}_{level + 1}" if len(columns[i]) > 1 else names[i] for i in deep]
+        layers = make_each([columns[i][level] for i in deep], own, dense, **options)
+        for index, layer in zip(deep, layers, strict=True):
+            found[index].append(layer)
+    return found
 
 
 def run_stack(layers: Sequence[keras.Layer], x: Tensor) -> Tensor:
@@ -48,23 +85,40 @@ def run_stack(layers: Sequence[keras.Layer], x: Tensor) -> Tensor:
 
 
 def parallel(
-    inputs: Sequence[Tensor], argument: str, units: Units, names: Sequence[str], **dense: Any
+    inputs: Sequence[Tensor],
+    argument: str,
+    units: Units,
+    names: Sequence[str],
+    dense: DenseBlocks,
+    **options: Any,
 ) -> list[Tensor]:
     """Runs each input through its own stack."""
-    return list(map(run_stack, stacks(argument, units, names, **dense), inputs))
+    columns = [blocks_of(argument, units)] * len(names)
+    return list(map(run_stack, stacks(columns, names, dense, **options), inputs))
 
 
-def apply(x: Tensor, argument: str, units: Units, name: str, **dense: Any) -> Tensor:
+def apply(x: Tensor, argument: str, units: Units, name: str, dense: DenseBlocks) -> Tensor:
     """Runs `x` through one stack."""
-    return parallel([x], argument, units, [name], **dense)[0]
+    return parallel([x], argument, units, [name], dense)[0]
+
+
+def tower_layers(
+    tasks: Sequence[Task], units: TaskUnits, dense: DenseBlocks, default: Units = TOWER
+) -> list[list[keras.Layer]]:
+    """Towers are a model's last blocks."""
+    layers = stacks(by_task("tower_units", units, tasks, default), names_for(tasks, "tower"), dense)
+    dense.require_used()
+    return layers
 
 
 def towers(
-    features: Sequence[Tensor], tasks: Sequence[Task], units: Units, activation: Any
+    features: Sequence[Tensor],
+    tasks: Sequence[Task],
+    units: TaskUnits,
+    dense: DenseBlocks,
+    default: Units = TOWER,
 ) -> list[Tensor]:
-    return parallel(
-        features, "tower_units", units, names_for(tasks, "tower"), activation=activation
-    )
+    return list(map(run_stack, tower_layers(tasks, units, dense, default), features))
 
 
 def heads(features: Sequence[Tensor], tasks: Sequence[Task]) -> dict[str, Tensor]:

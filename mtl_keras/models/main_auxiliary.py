@@ -1,15 +1,24 @@
 """A main task helped by auxiliary ones."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 
-from mtl_keras.layers.copies import Units
-from mtl_keras.models.blocks import apply, assemble, check, encoder_unless_trained, heads, towers
+from mtl_keras.layers.copies import DenseBlocks, TaskUnits, Units
+from mtl_keras.models.blocks import (
+    apply,
+    assemble,
+    check,
+    encoder_unless_trained,
+    heads,
+    towers,
+)
 from mtl_keras.tasks import Task
 from mtl_keras.training.model import MultiTaskModel
 from mtl_keras.types import Tensor
+
+_MAIN_TOWER = (64, 64, 64)
 
 
 def main_auxiliary(
@@ -18,8 +27,10 @@ def main_auxiliary(
     *,
     auxiliary_input: Tensor | None = None,
     encoder_units: Units | None = None,
-    tower_units: Units = (64, 64, 64),
+    tower_units: TaskUnits = _MAIN_TOWER,
     activation: Any = "relu",
+    dropout: float = 0.0,
+    normalization: str | None = None,
 ) -> MultiTaskModel:
     """The first task gets a deep tower. The others read the encoder directly, and so train it.
 
@@ -27,7 +38,7 @@ def main_auxiliary(
         auxiliary_input: A tensor that is joined to the encoding for the main task only.
         encoder_units: Shared layers after `x`. By default there are none if layers with weights
             come before `x`, and otherwise one of 64.
-        tower_units: The main task's layers.
+        tower_units: The main task's layers. A dict by task can give the others towers too.
 
     Example:
         >>> words = keras.Input((100,), dtype="int32", name="main_input")
@@ -38,10 +49,13 @@ def main_auxiliary(
         5200610
     """
     check(x, tasks)
+    dense = DenseBlocks(activation, dropout, normalization)
     units = encoder_unless_trained(x, encoder_units)
-    encoded = main = apply(x, "encoder_units", units, "encoder", activation=activation)
+    encoded = main = apply(x, "encoder_units", units, "encoder", dense)
     if auxiliary_input is not None:
         check(auxiliary_input, tasks, "auxiliary_input")
         main = keras.layers.Concatenate(name="joined")([encoded, auxiliary_input])
-    features = towers([main], tasks[:1], tower_units, activation) + [encoded] * (len(tasks) - 1)
+    own = tower_units if isinstance(tower_units, Mapping) else {tasks[0].name: tower_units}
+    inputs = [main] + [encoded] * (len(tasks) - 1)
+    features = towers(inputs, tasks, {tasks[0].name: _MAIN_TOWER, **own}, dense, default=())
     return assemble(main, heads(features, tasks), tasks, "main_auxiliary", representation=encoded)

@@ -6,8 +6,9 @@ from typing import Any
 import keras
 
 from mtl_keras import checks, layers
-from mtl_keras.layers.copies import Units
+from mtl_keras.layers.copies import DenseBlocks, TaskUnits, Units
 from mtl_keras.models.blocks import (
+    TOWER,
     assemble,
     check,
     heads,
@@ -28,17 +29,20 @@ def moe(
     *,
     num_experts: int = 4,
     expert_units: Units = (64, 32),
-    tower_units: Units = (32,),
+    tower_units: TaskUnits = TOWER,
     gate: str = "softmax",
     k: int = 2,
     activation: Any = "relu",
+    dropout: float = 0.0,
+    normalization: str | None = None,
     kernel_initializer: Any = "glorot_uniform",
 ) -> MultiTaskModel:
     """One gate mixes the experts for all tasks. Arguments are as for `mmoe`."""
     check(x, tasks)
-    experts = _experts(x, num_experts, expert_units, activation, kernel_initializer)
+    dense = DenseBlocks(activation, dropout, normalization)
+    experts = _experts(x, num_experts, expert_units, dense, kernel_initializer)
     shared = mix(x, experts, _gate(gate, num_experts, k, "gate"))
-    outputs = heads(towers([shared] * len(tasks), tasks, tower_units, activation), tasks)
+    outputs = heads(towers([shared] * len(tasks), tasks, tower_units, dense), tasks)
     return assemble(x, outputs, tasks, "moe", representation=shared)
 
 
@@ -48,10 +52,12 @@ def mmoe(
     *,
     num_experts: int = 4,
     expert_units: Units = (64, 32),
-    tower_units: Units = (32,),
+    tower_units: TaskUnits = TOWER,
     gate: str = "softmax",
     k: int = 2,
     activation: Any = "relu",
+    dropout: float = 0.0,
+    normalization: str | None = None,
     kernel_initializer: Any = "glorot_uniform",
 ) -> MultiTaskModel:
     """Shared experts, which each task mixes with its own gate.
@@ -71,26 +77,20 @@ def mmoe(
         (5, 8)
     """
     check(x, tasks)
-    experts = _experts(x, num_experts, expert_units, activation, kernel_initializer)
+    dense = DenseBlocks(activation, dropout, normalization)
+    experts = _experts(x, num_experts, expert_units, dense, kernel_initializer)
     mixtures = [mix(x, experts, _gate(gate, num_experts, k, n)) for n in names_for(tasks, "gate")]
-    outputs = heads(towers(mixtures, tasks, tower_units, activation), tasks)
+    outputs = heads(towers(mixtures, tasks, tower_units, dense), tasks)
     return assemble(x, outputs, tasks, "mmoe", representation=experts)
 
 
-def _experts(x: Tensor, count: int, units: Units, activation: Any, initializer: Any) -> Tensor:
+def _experts(x: Tensor, count: int, units: Units, dense: DenseBlocks, initializer: Any) -> Tensor:
     names = [
         f"expert_{e + 1}"
         for e in range(checks.whole_number("num_experts", count, maximum=checks.MOST_COPIES))
     ]
     return stack_experts(
-        parallel(
-            [x] * count,
-            "expert_units",
-            units,
-            names,
-            activation=activation,
-            kernel_initializer=initializer,
-        )
+        parallel([x] * count, "expert_units", units, names, dense, kernel_initializer=initializer)
     )
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import keras
 
-from mtl_keras.layers.copies import Block, Units, blocks_of, make
+from mtl_keras.layers.copies import Block, DenseBlocks, TaskUnits, Units, blocks_of, make
 from mtl_keras.models.blocks import (
+    TOWER,
     assemble,
     check,
     convolutional,
@@ -26,9 +27,11 @@ def mtan(
     tasks: Sequence[Task],
     *,
     block_units: Units = (64, 32),
-    tower_units: Units = (32,),
+    tower_units: TaskUnits = TOWER,
     pooling: str | None = "avg",
     activation: Any = "relu",
+    dropout: float = 0.0,
+    normalization: str | None = None,
 ) -> MultiTaskModel:
     """One shared network, from each block of which a task picks features with its own soft mask.
 
@@ -42,6 +45,7 @@ def mtan(
         pooling: "avg" pools an image between blocks and at the end; None keeps every position.
     """
     check(x, tasks)
+    dense = DenseBlocks(activation, dropout, normalization)
     blocks = blocks_of("block_units", block_units)
     if not blocks:
         raise ValueError("`block_units` needs at least one block, such as (64, 32).")
@@ -49,7 +53,7 @@ def mtan(
     def layer_of(block: Block, like: Tensor, name: str) -> keras.Layer:
         if isinstance(block, int) and is_image(like):
             return convolutional(block)(name)
-        return make(block, [name], activation=activation)[0]
+        return make(block, [name], dense)[0]
 
     shared, attended = x, [None] * len(tasks)
     for level, block in enumerate(blocks, start=1):
@@ -63,7 +67,7 @@ def mtan(
             carry(_attend(first, shared, earlier, name))
             for earlier, name in zip(attended, names_for(tasks, f"mask_{level}"), strict=True)
         ]
-    outputs = heads(towers(pooled(attended, pooling), tasks, tower_units, activation), tasks)
+    outputs = heads(towers(pooled(attended, pooling), tasks, tower_units, dense), tasks)
     return assemble(x, outputs, tasks, "mtan", representation=shared)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from mtl_keras import layers
-from mtl_keras.layers.copies import Units, blocks_of, make
+from mtl_keras.layers.copies import DenseBlocks, TaskUnits, Units, blocks_of, make
 from mtl_keras.models.blocks import assemble, check, heads, names_for, towers
 from mtl_keras.tasks import Task
 from mtl_keras.training.model import MultiTaskModel
@@ -22,8 +22,10 @@ def routing(
     num_blocks: int | None = None,
     repeats: int = 1,
     allow_pass: bool | None = None,
-    tower_units: Units = (),
+    tower_units: TaskUnits = (),
     activation: Any = "relu",
+    dropout: float = 0.0,
+    normalization: str | None = None,
     learner: str = "wpl",
     agents: str = "per_task",
     policy: str = "tabular",
@@ -57,6 +59,7 @@ def routing(
         router_learning_rate: 0.05 for WPL, and 0.01 with Adam for the others.
     """
     check(x, tasks)
+    dense = DenseBlocks(activation, dropout, normalization)
     if task_ids is not None and not (
         isinstance(task_ids, keras.KerasTensor)
         and "int" in task_ids.dtype
@@ -76,7 +79,7 @@ def routing(
         gamma=gamma,
         epsilon=epsilon,
     )
-    blocks = _blocks(x, block_units, activation)
+    blocks = _blocks(x, block_units, dense)
     routed = layers.Routing(
         [task.name for task in tasks],
         blocks,
@@ -88,23 +91,23 @@ def routing(
     )
     if task_ids is None:
         features = routed(x)
-        outputs = heads(towers(features, tasks, tower_units, activation), tasks)
+        outputs = heads(towers(features, tasks, tower_units, dense, ()), tasks)
         return assemble(x, outputs, tasks, "routing", representation=features)
     features = routed([x, task_ids])
-    outputs = heads(towers([features] * len(tasks), tasks, tower_units, activation), tasks)
+    outputs = heads(towers([features] * len(tasks), tasks, tower_units, dense, ()), tasks)
     for index, (task, name) in enumerate(zip(tasks, names_for(tasks, "rows"), strict=True)):
         outputs[task.name] = layers.OwnRows(index, name=name)([outputs[task.name], task_ids])
     return assemble([x, task_ids], outputs, tasks, "routing", representation=features)
 
 
-def _blocks(x: Tensor, units: Units, activation: Any) -> list[keras.Layer]:
+def _blocks(x: Tensor, units: Units, dense: DenseBlocks) -> list[keras.Layer]:
     """A dense block that keeps its width starts as the identity, so that it and PASS agree."""
     blocks = blocks_of("block_units", units)
     return [
         make(
             block,
             ["block"],
-            activation=activation,
+            dense,
             kernel_initializer="identity" if block == before else "glorot_uniform",
         )[0]
         for before, block in zip([x.shape[-1], *blocks], blocks, strict=False)

@@ -7,8 +7,15 @@ import keras
 from keras import ops
 
 from mtl_keras import checks
-from mtl_keras.layers.copies import Units
-from mtl_keras.models.blocks import assemble, check, heads, run_stack, stacks, towers
+from mtl_keras.layers.copies import DenseBlocks, TaskUnits, Units, blocks_of
+from mtl_keras.models.blocks import (
+    assemble,
+    check,
+    heads,
+    run_stack,
+    stacks,
+    towers,
+)
 from mtl_keras.tasks import Task
 from mtl_keras.training.model import MultiTaskModel
 from mtl_keras.types import Tensor
@@ -20,8 +27,10 @@ def siamese(
     *,
     encoder: Units | None = None,
     merge: str = "concat",
-    tower_units: Units = (),
+    tower_units: TaskUnits = (),
     activation: Any = "relu",
+    dropout: float = 0.0,
+    normalization: str | None = None,
 ) -> MultiTaskModel:
     """Encodes both members of a pair with the same weights, and predicts from the two encodings.
 
@@ -43,12 +52,13 @@ def siamese(
     for member in x:
         check(member, tasks)
     checks.one_of("merge", merge, ["concat", "symmetric"])
+    dense = DenseBlocks(activation, dropout, normalization)
     units = _default_encoder(x[0]) if encoder is None else encoder
-    (shared,) = stacks("encoder", units, ["encoder"], activation=activation)
+    (shared,) = stacks([blocks_of("encoder", units)], ["encoder"], dense)
     a, b = (run_stack(shared, member) for member in x)
     parts = [a, b] if merge == "concat" else [ops.abs(a - b), a * b]
     merged = keras.layers.Concatenate(name="merged")(parts)
-    outputs = heads(towers([merged] * len(tasks), tasks, tower_units, activation), tasks)
+    outputs = heads(towers([merged] * len(tasks), tasks, tower_units, dense, ()), tasks)
     return assemble(x, outputs, tasks, "siamese", representation=[a, b])
 
 

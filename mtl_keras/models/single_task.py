@@ -5,8 +5,19 @@ from typing import Any
 
 import keras
 
-from mtl_keras.layers.copies import Units, copy_of
-from mtl_keras.models.blocks import assemble, check, heads, inputs_of, names_for, parallel, towers
+from mtl_keras.layers.copies import DenseBlocks, TaskUnits, copy_of
+from mtl_keras.models.blocks import (
+    TOWER,
+    assemble,
+    by_task,
+    check,
+    heads,
+    inputs_of,
+    names_for,
+    run_stack,
+    stacks,
+    towers,
+)
 from mtl_keras.models.replay import call_like, replay
 from mtl_keras.naming import layer_name
 from mtl_keras.tasks import Task
@@ -14,28 +25,31 @@ from mtl_keras.training.graph.graph import Call, Graph, Value
 from mtl_keras.training.model import MultiTaskModel
 from mtl_keras.types import Tensor
 
+_BOTTOM = (128, 64)
+
 
 def single_task(
     x: Tensor,
     tasks: Sequence[Task],
     *,
-    bottom_units: Units = (128, 64),
-    tower_units: Units = (32,),
+    bottom_units: TaskUnits = _BOTTOM,
+    tower_units: TaskUnits = TOWER,
     activation: Any = "relu",
+    dropout: float = 0.0,
+    normalization: str | None = None,
 ) -> MultiTaskModel:
     """An independent network for each task, each shaped like `shared_bottom`.
 
     With several tasks, each gets its own copy of any trainable layers before `x`, such as
-    embeddings; otherwise the baseline would share them. Arguments are as for `shared_bottom`.
+    embeddings; otherwise the baseline would share them. Arguments are as for `shared_bottom`, and
+    `bottom_units` may be a dict by task too.
     """
     check(x, tasks)
+    dense = DenseBlocks(activation, dropout, normalization)
     own = [_own_copy(x, task) for task in tasks] if len(tasks) > 1 else [x]
-    own = parallel(
-        own, "bottom_units", bottom_units, names_for(tasks, "bottom"), activation=activation
-    )
-    return assemble(
-        x, heads(towers(own, tasks, tower_units, activation), tasks), tasks, "single_task"
-    )
+    bottoms = by_task("bottom_units", bottom_units, tasks, _BOTTOM)
+    own = list(map(run_stack, stacks(bottoms, names_for(tasks, "bottom"), dense), own))
+    return assemble(x, heads(towers(own, tasks, tower_units, dense), tasks), tasks, "single_task")
 
 
 def _own_copy(x: Tensor, task: Task) -> Tensor:

@@ -26,12 +26,14 @@ def representation(model: MultiTaskModel, x: Any, y: Any = None, path: FilePath 
         values = values.reshape(len(points), -1)[:, 0]
         known = np.isfinite(values)
         panel.scatter(*points[~known].T, s=6, color="0.85")
-        colours = {"multiclass": "tab10" if task.units <= 10 else "turbo", "binary": "coolwarm"}
-        dots = panel.scatter(
-            *points[known].T, c=values[known], s=8, cmap=colours.get(task.kind, "viridis")
-        )
+        colours = "coolwarm" if task.is_classification else "viridis"
+        if task.has_class_ids:
+            colours = "tab10" if task.units <= 10 else "turbo"
+        dots = panel.scatter(*points[known].T, c=values[known], s=8, cmap=colours)
         if task.is_classification and len(classes := np.unique(values[known])) <= 10:
-            names = [str(task.classes[int(c)]) if task.classes else f"{c:g}" for c in classes]
+            names = [
+                str(task.class_names[int(c)]) if task.has_class_ids else f"{c:g}" for c in classes
+            ]
             panel.legend(
                 dots.legend_elements(num=None)[0],
                 names,

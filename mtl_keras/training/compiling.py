@@ -75,7 +75,7 @@ class Compiling(Steps):
             weights = self.trainable_weights
             compilation = Compilation(self.structure, weights, arguments, self.compilation)
             if not self._is_loading:  # A saved model always opens; `fit` then refuses.
-                self._refuse_what_would_be_ignored(compilation)
+                self._refuse_what_cannot_train(compilation)
             compilation.updates.build(optimizer, is_scaled)
             super().compile(
                 optimizer,
@@ -111,7 +111,7 @@ class Compiling(Steps):
     def prepare(self, method: str, with_optimizer: bool = False) -> Compilation:
         """Catches up with layers that were frozen or unfrozen, before `method` runs steps."""
         compilation, weights = self._compiled(method), self.trainable_weights
-        self._refuse_what_would_be_ignored(compilation)
+        self._refuse_what_cannot_train(compilation)
         backend.make_global_seed()
         with backend.variable_scope(self):
             if list(map(id, weights)) != list(map(id, compilation.updates.weights)):
@@ -121,9 +121,10 @@ class Compiling(Steps):
                 self.optimizer.build(weights)
         return compilation
 
-    def _refuse_what_would_be_ignored(self, compilation: Compilation) -> None:
+    def _refuse_what_cannot_train(self, compilation: Compilation) -> None:
         self._refuse_ignored_overrides()
         compilation.refuse_idle_arguments()
+        compilation.objective.refuse_negative_predictions()
 
     def _retrace(self) -> None:
         self.train_function = self.test_function = self.predict_function = None

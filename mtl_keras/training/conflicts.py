@@ -11,7 +11,7 @@ from keras import ops
 from mtl_keras import checks
 from mtl_keras.training.backend import backend
 from mtl_keras.training.data.sources import Arrays, refuse_stream
-from mtl_keras.training.objective.standardising import fit_scales
+from mtl_keras.training.starting import started
 from mtl_keras.training.trainer import Trainer
 
 
@@ -60,13 +60,8 @@ class ConflictMeter:
     def __call__(self) -> Conflicts:
         compilation = self._compilation
         backend.sync(self._model)
-        # An untrained model has no target statistics yet; lend it those that `fit` would take.
-        lent = fit_scales(compilation.objective.terms, compilation.trained_terms, self._source)
-        try:
+        with started(self._model, self._source, for_good=False):
             grams = np.stack([ops.convert_to_numpy(self._gram(batch)) for batch in self._batches])
-        finally:
-            for scale in lent:
-                scale.forget()
         norms = np.sqrt(np.diagonal(grams, axis1=1, axis2=2).astype("float64"))
         safe = np.where(norms > 0, norms, 1)
         return Conflicts(compilation.names, norms, grams / safe[:, :, None] / safe[:, None, :])

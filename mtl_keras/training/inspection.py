@@ -8,23 +8,17 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
-from mtl_keras.tasks import Task
-from mtl_keras.training import hooks
-from mtl_keras.training.backend import backend
-from mtl_keras.training.data.inputs import count_rows
+from mtl_keras.tasks import Task, Undeclared
+from mtl_keras.training import counting, hooks
 from mtl_keras.training.data.labels import LabelReader
 from mtl_keras.training.data.reader import Reader
 from mtl_keras.training.data.sources import Arrays, refuse_stream
-from mtl_keras.training.graph.executor import Executor
-from mtl_keras.training.graph.graph import Value, ancestors
+from mtl_keras.training.graph.graph import ancestors
 from mtl_keras.training.graph.sharing import Sharing
 from mtl_keras.training.objective.measuring import probabilities
 from mtl_keras.training.structure import Structure
 from mtl_keras.training.trainer import Trainer
-from mtl_keras.transaction import Transaction
 from mtl_keras.types import Tensor
-
-_ROWS_A_BATCH = 1024
 
 
 def representation(structure: Structure) -> list[Tensor]:
@@ -91,43 +85,16 @@ def labels(model: Trainer, x: Any, y: Any) -> dict[Task, np.ndarray]:
         tasks, shapes, structure.tasks, structure.other_tasks, structure.seen_labels
     )
     rows = Arrays(x, y, None, Reader(structure, label_reader))
-    counted, found = _counted(model, tasks, rows.x), {}
+    outputs = {task.name: structure.output(task.name) for task in tasks}
+    counted, found = counting.only_counted(model, outputs, rows.x, rows.labels), {}
     for task, shape in zip(tasks, shapes, strict=True):
-        values = rows.labels[task.name]
-        if task.kind == "multiclass" and values.ndim == len(shape):
+        values = counted[task.name]
+        if task.has_class_ids and values.ndim == len(shape):
             values = np.where(np.isnan(values).any(axis=-1), np.nan, values.argmax(axis=-1))
-        elif task.kind != "custom" and values.shape[1:] == (1,):
+        elif not isinstance(task, Undeclared) and values.shape[1:] == (1,):
             values = values[:, 0]
-        if task.name in counted:
-            values = np.where(counted[task.name].T, values.T, np.nan).T
         found[task] = values.astype("float32")
     return found
-
-
-def _counted(model: Trainer, tasks: Sequence[Task], x: Any) -> dict[str, np.ndarray]:
-    """For tasks that skip padding or other tasks' rows, the entries that count."""
-    graph, outputs = model.structure.graph, {t.name: model.structure.output(t.name) for t in tasks}
-    outputs = {name: own for name, own in outputs.items() if own.is_masked or own.row_filter}
-    if not outputs:
-        return {}
-    needed = {v.call for own in outputs.values() for v in ancestors([own.value, *own.reads])}
-
-    def count(batch: Any) -> dict[str, Tensor]:
-        values: dict[Value, Tensor] = dict(zip(graph.inputs, model.flat_inputs(batch), strict=True))
-        with Transaction():
-            Executor().run([call for call in graph.calls if call in needed], values, False)
-        found = {name: own.counted(values.__getitem__) for name, own in outputs.items()}
-        return {name: mask for name, mask in found.items() if mask is not None}
-
-    run, arrays = backend.read_only(count, model.variables), keras.tree.map_structure(np.asarray, x)
-    size = model.inputs[0].shape[0] or _ROWS_A_BATCH
-    parts = [
-        run(
-            keras.tree.map_structure(lambda array, start=start: array[start : start + size], arrays)
-        )
-        for start in range(0, count_rows(arrays) or 0, size)
-    ]
-    return {n: np.concatenate([ops.convert_to_numpy(part[n]) for part in parts]) for n in parts[0]}
 
 
 def scores(model: Trainer, x: Any, batch_size: int | None) -> dict[str, np.ndarray]:

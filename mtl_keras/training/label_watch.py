@@ -59,7 +59,8 @@ class LabelWatch(keras.callbacks.Callback):
                 if not self._is_idle(task):
                     seen.require_both_sides(task, sightings)
                 held_out = self._validation[task].no if self._validation else ()
-                seen.require_known(task, [*held_out, *self._labels.weighted_as_no.get(task, ())])
+                weighted = self._labels.class_weights.taken_for_no.get(task, ())
+                seen.require_known(task, [*held_out, *weighted])
         return found
 
     def _is_idle(self, task: Task) -> bool:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from mtl_keras import checks, keras_internals
 from mtl_keras.saving import register
-from mtl_keras.tasks import Task, conditions
+from mtl_keras.tasks import Task, Undeclared, conditions
 from mtl_keras.ties import Tie
 from mtl_keras.training import inspection
 from mtl_keras.training.data.chunks import is_chunked
@@ -145,11 +145,12 @@ class MultiTaskModel(Saving):
         checks.task_names("names", names, list(structure.outputs))
         if not names:
             raise ValueError(f"`names` is empty. Choose from {list(structure.outputs)}.")
-        tasks = [by_name.get(name, Task(name, "custom")) for name in names]
+        tasks = [by_name.get(name, Undeclared(name)) for name in names]
         tasks = [
-            task
-            if all(given.name in names for given in conditions(task, by_name))
-            else dataclasses.replace(task, entire_space=False)
+            dataclasses.replace(task, entire_space=False)
+            if isinstance(task, Task.binary)
+            and any(t.name not in names for t in conditions(task, by_name))
+            else task
             for task in tasks
         ]
         outputs = {name: structure.outputs[name] for name in names}

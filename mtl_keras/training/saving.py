@@ -11,12 +11,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from mtl_keras import checks
+from mtl_keras import checks, keras_internals
+from mtl_keras.layers.head import Head
 from mtl_keras.training import encodings
 from mtl_keras.training.backend import backend
 from mtl_keras.training.trainer import Trainer
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 class Saving(Trainer):
@@ -103,6 +104,8 @@ class Saving(Trainer):
         if isinstance(weights, encodings.Weights):
             encodings.require_same(self.structure.table_readers, weights.fingerprints, "`weights`")
         super().set_weights(weights)
+        for head in (part for part in keras_internals.parts(self) if isinstance(part, Head)):
+            head.keep_biases()
 
     def _state(self) -> dict[str, Sequence[keras.Variable]]:
         structure = getattr(self, "structure", None)

@@ -59,12 +59,15 @@ class Steps(keras_internals.Model):
 
     @property
     def metrics_names(self) -> list[str]:
-        names = list(self.compilation.logbook.modes) if self.compilation else []
+        """The order of the list that `evaluate` returns. The means over tasks are not in it."""
+        logbook = self.compilation.logbook if self.compilation else None
+        names = [key for key in logbook.modes if key not in logbook.means] if logbook else []
         return names + [metric.name for metric in self._own_metrics()]
 
     def get_metrics_result(self) -> dict[str, Any]:
-        self._compiled("get_metrics_result")
-        return {k: ops.convert_to_numpy(v).tolist() for k, v in self._logs(False).items()}
+        logbook = self._compiled("get_metrics_result").logbook
+        logs = self._logs(training=False)
+        return logbook.completed({k: ops.convert_to_numpy(v).tolist() for k, v in logs.items()})
 
     def _train_on(self, data: Any) -> None:
         assert self.compilation

@@ -9,13 +9,13 @@ import pandas as pd
 from mtl_keras import frames
 from mtl_keras.keras_internals import producer
 from mtl_keras.naming import layer_name
-from mtl_keras.tasks import Task, check_tasks
+from mtl_keras.tasks import Task, Undeclared, check_tasks
 from mtl_keras.ties import Tie
 from mtl_keras.training import hooks
 from mtl_keras.training.data.columns import read_input, warn_of_unmasked_padding
 from mtl_keras.training.data.inputs import check_ids, is_by_name
 from mtl_keras.training.data.seen_labels import SeenLabels
-from mtl_keras.training.graph.graph import Graph, Value, logits_of, origin
+from mtl_keras.training.graph.graph import Graph, Value, logits_of, origin, parameters_of
 from mtl_keras.training.graph.outputs import Output
 from mtl_keras.training.graph.sharing import Sharing
 from mtl_keras.training.objective.penalties import TiedKernels
@@ -57,7 +57,7 @@ class Structure:
         for task in self.tasks:
             output = self.graph.value_of(outputs[task.name])
             self._check_output(task, output)
-            if task.standardize:
+            if task.is_standardized:
                 last = origin(output).call
                 self.scales[task.name] = TargetScale(task, last and last.operation)
 
@@ -122,12 +122,17 @@ class Structure:
 
     def _check_output(self, task: Task, output: Value) -> None:
         shape = output.symbol.shape
-        if task.kind != "custom" and (len(shape) < 2 or shape[-1] != task.units):
+        if not isinstance(task, Undeclared) and (len(shape) < 2 or shape[-1] != task.units):
             raise ValueError(
                 f"Task {task.name!r} needs an output shaped (rows, ..., {task.units}), but has "
                 f"{shape}. Make the output with `task.head(features)`."
             )
-        if task.activation and not logits_of(output, task.activation):
+        if task.is_linked and not parameters_of(output):
+            raise ValueError(
+                f"The loss of task {task.name!r} is computed from its head's parameters, so its "
+                "output must be `task.head(features)`, with no layer after it."
+            )
+        if task.activation and not task.is_linked and not logits_of(output, task.activation):
             raise ValueError(
                 f"The output of task {task.name!r} must end in a {task.activation}, so that its "
                 "loss can be computed from the logits. Make it with `task.head(features)`."
@@ -154,7 +159,7 @@ def name_outputs(
                 "Pass a dict from task name to output."
             )
         outputs = {real_names.get(n, n): output for n, output in zip(layers, listed, strict=True)}
-    tasks = tasks or tuple(Task(name, "custom") for name in outputs)
+    tasks = tasks or tuple(Undeclared(name) for name in outputs)
     if missing := [task.name for task in tasks if task.name not in outputs]:
         raise ValueError(
             f"The tasks {missing} have no output; the outputs are {list(outputs)}. Pass `outputs` "

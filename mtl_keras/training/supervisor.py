@@ -12,7 +12,6 @@ import numpy as np
 from mtl_keras import keras_internals
 from mtl_keras.training.backend import backend
 from mtl_keras.training.compiled import Compilation
-from mtl_keras.training.data.label_values import refuse
 from mtl_keras.training.objective.label_checks import NO_LABEL
 
 
@@ -60,14 +59,13 @@ class Supervisor(keras.callbacks.Callback):
         tasks = self._compilation.objective.tasks
         if self._compilation.updates.schedule:
             if (starved := idle & (self._missed > 1)).any():
-                refuse(
-                    tasks[starved.argmax()],
+                tasks[starved.argmax()].refuse(
                     f"never trained, as none of the {self._missed[starved][0]} batches in its "
                     "turns had a label for it",
                     "Shuffle the batches, or use another `schedule`.",
                 )
         elif self._is_stream and self._epochs and idle.any():
-            refuse(tasks[idle.argmax()], "had no label in any batch", NO_LABEL)
+            tasks[idle.argmax()].refuse("had no label in any batch", NO_LABEL)
 
 
 def mend_backups(callbacks: Iterable[keras.callbacks.Callback]) -> None:

@@ -15,11 +15,12 @@ from mtl_keras.training.data.reader import Reader
 from mtl_keras.training.data.sources import Arrays, source_of
 from mtl_keras.training.fast import settings
 from mtl_keras.training.fast.batches import Batches
-from mtl_keras.training.fast.loop import Loop, Phase, ProgressBar, loop_for
+from mtl_keras.training.fast.loop import Loop, Phase, loop_for
 from mtl_keras.training.label_watch import LabelWatch, note_batch
 from mtl_keras.training.monitors import Monitors
 from mtl_keras.training.objective.label_checks import require_labels
-from mtl_keras.training.objective.standardising import fit_scales
+from mtl_keras.training.progress import ProgressBar
+from mtl_keras.training.starting import started
 from mtl_keras.training.supervisor import Supervisor, mend_backups
 
 
@@ -49,7 +50,11 @@ class Trainer(Compiling):
     ) -> keras.callbacks.History:
         """As `keras.Model.fit`, with `y`, `sample_weight` and `class_weight` by task.
 
-        For a table, `sample_weight` may name a column.
+        Args:
+            y: Where each task has one label a row, it may also be an array shaped (rows, tasks).
+            class_weight: "balanced", for all tasks or as one's entry, weighs each class by the
+                inverse of its share of the training labels.
+            sample_weight: For a table, it may name a column.
         """
         compilation, callbacks = self.prepare("fit", with_optimizer=True), _as_list(callbacks)
         for data, limit in ((x, steps_per_epoch), (validation_data, validation_steps)):
@@ -89,7 +94,7 @@ class Trainer(Compiling):
         keras_shuffles = isinstance(train, Arrays) or isinstance(x, keras.utils.PyDataset)
         steps = steps_per_epoch and steps_per_epoch * max(epochs - initial_epoch, 1)
         self._plan_xla(phases[0].rows, (epochs - initial_epoch) * phases[0].steps_an_epoch)
-        with self._scaled(train, steps), self._running(phases, callbacks, verbose) as given:
+        with started(self, train, steps), self._running(phases, callbacks, verbose) as given:
             (inputs, labels, weights), *validation = given
             return super().fit(
                 inputs,
@@ -147,7 +152,7 @@ class Trainer(Compiling):
         reader = compilation.reader(class_weight, in_training=True)
         source = self._source("x", (x, y, sample_weight), reader)
         self._plan_xla(count_rows(source.for_keras[0]), 1)
-        with self._scaled(source):
+        with started(self, source):
             logs = super().train_on_batch(*source.for_keras, return_dict=True)
         note_batch(compilation, source)
         compilation.report_faults()
@@ -200,20 +205,6 @@ class Trainer(Compiling):
         compilation.require_finite(source, argument)
         return source
 
-    @contextlib.contextmanager
-    def _scaled(self, source: Source, steps: int | None = None) -> Iterator[None]:
-        """Fits the target scales, and forgets them again if training never starts."""
-        compilation = self._compiled("fit")
-        scales = fit_scales(compilation.objective.terms, compilation.trained_terms, source, steps)
-        steps_before = int(compilation.steps.numpy())
-        try:
-            yield
-        except Exception:
-            if self._compiled("fit").steps.numpy() == steps_before:
-                for scale in scales:
-                    scale.forget()
-            raise
-
     # Keras's loop, or the compiled one in its place.
 
     def _loop(self) -> Loop | None:
@@ -251,6 +242,7 @@ class Trainer(Compiling):
         optimizers = [self.optimizer, *compilation.updates.task_optimizers.values()]
         losses = [term.loss.source for term in compilation.objective.terms]
         others = [*optimizers, *compilation.balancing.all, *losses, *self.metrics]
+        others += compilation.objective.tasks
         return settings.suits_xla(self, self.structure.graph, others)
 
     @contextlib.contextmanager
@@ -261,10 +253,10 @@ class Trainer(Compiling):
         if loop := self._loop():
             asked = None if self._chooses_steps() else self.steps_per_execution
             steps, given = loop.plan(phases, callbacks, asked, verbose, self._compiled("fit").step)
-            if verbose and not any(isinstance(c, keras.callbacks.ProgbarLogger) for c in callbacks):
-                callbacks.append(ProgressBar())
         else:
             steps, given = 1, [phase.source.for_keras for phase in phases]
+        if verbose and not any(isinstance(c, keras.callbacks.ProgbarLogger) for c in callbacks):
+            callbacks.append(ProgressBar(self._compiled("fit").logbook))
         try:
             with self._steps_a_call(steps):
                 yield given
@@ -292,8 +284,11 @@ class Trainer(Compiling):
 
     def _results(self, logs: Mapping[str, Any], as_dict: bool) -> Any:
         """Backends sort the keys."""
-        ordered = {key: logs[key] for key in self.metrics_names if key in logs} | dict(logs)
-        return ordered if as_dict else list(ordered.values())
+        logbook = self._compiled("evaluate").logbook
+        logs, names = logbook.completed(logs), self.metrics_names
+        ordered = {key: logs[key] for key in names if key in logs} | logs
+        left_out = logbook.means.keys() - names
+        return ordered if as_dict else [v for key, v in ordered.items() if key not in left_out]
 
 
 def _as_list(callbacks: Any) -> list[keras.callbacks.Callback]:

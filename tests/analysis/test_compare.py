@@ -129,7 +129,7 @@ def test_each_input_gets_its_own_array_in_whatever_order_a_candidate_uses_them()
     def second_only(x, tasks):
         joined = keras.layers.Concatenate()([x[1], x[0]])
         model = mtl.models.shared_bottom(joined, tasks, bottom_units=(), tower_units=())
-        model.get_layer("x").kernel.assign([[1.0], [0.0]])
+        model.get_layer("x").set_weights([np.float32([[1], [0]]), np.zeros(1)])
         model.compile(keras.optimizers.SGD(0.0), **QUICK)
         return model
 

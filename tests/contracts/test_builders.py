@@ -8,7 +8,14 @@ import pytest
 
 import mtl_keras as mtl
 from tests.contracts.zoo import FUNNELS, OPTIONS, build
-from tests.helpers import BALANCERS, GRADIENT_BALANCERS, QUICK, array, only_tensorflow
+from tests.helpers import (
+    BALANCERS,
+    GRADIENT_BALANCERS,
+    QUICK,
+    array,
+    only_tensorflow,
+    with_zero_biases,
+)
 
 every_variant = pytest.mark.parametrize("variant", OPTIONS)
 SHARES_NOTHING = ("single_task", "soft_sharing", "linear")
@@ -108,7 +115,7 @@ def test_it_learns_under_balancers(variant):
     # At a constant rate, methods that divide by the loss overshoot as it nears 0.
     rate = keras.optimizers.schedules.PiecewiseConstantDecay([48], [0.02, 0.004])
     model.compile(keras.optimizers.Adam(rate), balancer=pair, **QUICK)
-    history = model.fit(x, y, epochs=15, verbose=0).history
+    history = with_zero_biases(model).fit(x, y, epochs=15, verbose=0).history
     for task in model.tasks:
         assert history[f"{task.name}_loss"][-1] < 0.75 * history[f"{task.name}_loss"][0]
 

@@ -23,7 +23,7 @@ def bandit(**options):
         np.float32([[[-1, -1]], [[-1, 1]], [[1, -1]], [[-1, -1]]])
     )
     for task, kernel in zip(TASKS, np.eye(2, dtype="float32"), strict=True):
-        model.get_layer(task.name).kernel.assign(kernel[:, None])
+        model.get_layer(task.name).set_weights([kernel[:, None], np.zeros(1)])
     model.compile(keras.optimizers.SGD(0.0))
     return model
 

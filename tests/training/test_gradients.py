@@ -19,12 +19,13 @@ from tests.helpers import (
     score,
     small_model,
     step_with_gradients,
+    with_zero_biases,
 )
 
 
 def moves(model, x, y, **options):
     """Each trainable weight's gradient, as one SGD step shows it. The weights are put back."""
-    before = model.get_weights()
+    before = with_zero_biases(model).get_weights()
     start = [array(weight) for weight in model.trainable_weights]
     model.compile(keras.optimizers.SGD(1.0), **options, **QUICK)
     model.train_on_batch(x, y)
@@ -195,7 +196,7 @@ def test_a_recurrent_trunk_with_padding_trains_under_default_settings(balancer):
     words = keras.Input((5,), dtype="int32")
     states = layers.LSTM(4, return_sequences=True)(layers.Embedding(3000, 4, mask_zero=True)(words))
     outputs = [tasks[0].head(layers.GRU(3)(states)), tasks[1].head(states)]
-    model = mtl.MultiTaskModel(words, outputs, tasks)
+    model = with_zero_biases(mtl.MultiTaskModel(words, outputs, tasks))
     model.compile(keras.optimizers.Adam(0.03), balancer=balancer)
     x = np.random.default_rng(0).integers(1, 4, (32, 5), "int32") * np.int32([1, 1, 1, 0, 0])
     y = {"zeta": x[:, 0] > 1, "alpha": np.maximum(x - 1, 0)}

@@ -42,7 +42,7 @@ def test_every_argument_pairs_with_its_own_task(form):
     model.compile(loss=arrange("mse", "mae"), loss_weights=arrange(1, 0.2), metrics=["mae"])
     y = arrange(np.full(2, 2.0), np.full(2, 3.0))
     expected = {"loss": 4.6, "zeta_loss": 4, "alpha_loss": 3, "zeta_mae": 2, "alpha_mae": 3}
-    assert score(model, ZEROS, y) == pytest.approx(expected)
+    assert score(model, ZEROS, y) == pytest.approx({**expected, "mean_mae": 2.5})
     assert model.evaluate(ZEROS, y, verbose=0) == pytest.approx(list(expected.values()))
     assert model.metrics_names == list(expected)
     assert list(model.predict(ZEROS, verbose=0)) == ["zeta", "alpha"]

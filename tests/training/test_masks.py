@@ -6,7 +6,7 @@ import pytest
 from keras import layers
 
 import mtl_keras as mtl
-from tests.helpers import BACKEND, close
+from tests.helpers import BACKEND, close, with_zero_biases
 
 WORDS = np.int32([[1, 2, 0, 0], [3, 0, 0, 0]])
 
@@ -40,7 +40,7 @@ def test_the_training_loss_is_that_of_the_predictions(layout, balancer, is_froze
     words, tasks = keras.Input((4,), dtype="int32"), list(map(mtl.Task.binary, "abc"))
     vectors = layers.Embedding(5, 8, "he_normal", mask_zero=True, trainable=not is_frozen)(words)
     heads = [task.head(end) for task, end in zip(tasks, LAYOUTS[layout](vectors), strict=True)]
-    model = mtl.MultiTaskModel(words, heads, tasks)
+    model = with_zero_biases(mtl.MultiTaskModel(words, heads, tasks))
     model.compile("sgd", balancer=balancer, run_eagerly=BACKEND == "tensorflow")
     predictions = model.predict(WORDS, verbose=0)
     logs = model.train_on_batch(WORDS, dict.fromkeys("abc", np.ones(2)), return_dict=True)

@@ -338,7 +338,7 @@ def test_sorted_chunks_are_standardised_as_the_whole_table_is(once):
 
 
 def test_a_stream_too_long_to_read_ahead_stops_if_its_start_was_unlike_the_rest(monkeypatch):
-    monkeypatch.setattr("mtl_keras.training.objective.standardising._MOST_BATCHES", 4)
+    monkeypatch.setattr("mtl_keras.training.starting._MOST_BATCHES", 4)
     frame, model = sorted_table(), compiled(echo_model([Task.regression("price")]))
     batches = in_batches(frame[["x"]].to_numpy(), {"price": frame.price.to_numpy()}, 500)
     with pytest.raises(ValueError, match=r"'price' was standardised on.*`mean=` and `std=`"):

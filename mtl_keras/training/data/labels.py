@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mtl_keras import checks, frames, spelling
+from mtl_keras import checks, frames
 from mtl_keras.tasks import Task, conditions
-from mtl_keras.training.data.label_values import as_array, encode, refuse
+from mtl_keras.training.data.class_weights import ClassWeights
+from mtl_keras.training.data.label_values import as_array
 from mtl_keras.training.data.seen_labels import SeenLabels, Sightings
 from mtl_keras.types import Shape
 
@@ -31,7 +32,6 @@ class LabelReader:
 
     Attributes:
         sightings: For each task with `positive=`, the values that have been read.
-        weighted_as_no: For such a task, the key of `class_weight` that was taken for "no".
     """
 
     def __init__(
@@ -52,8 +52,7 @@ class LabelReader:
         self._needed = list({task.name: task for task in needed}.values())
         self._seen, self._in_training = seen, in_training
         self.sightings = {task: Sightings() for task in self._needed if task.positive is not None}
-        self.weighted_as_no: dict[Task, list[Any]] = {}
-        self._class_weights = self._read_class_weights(class_weight)
+        self.class_weights = ClassWeights(class_weight, tasks, list(self._known))
 
     def read(
         self, y: Any, sample_weight: Any = None, rows: int | None = None
@@ -69,10 +68,14 @@ class LabelReader:
         labels: dict[str, np.ndarray] = {}
         for task in self._needed:
             raw = as_array(given[task.name], f"Task {task.name!r}")
-            values = encode(task, raw, self._shapes.get(task.name, (None, 1)))
+            if raw.ndim == 0:
+                task.refuse(
+                    f"has the labels {raw.item()!r}", "Pass an array with one label for each row."
+                )
+            values = task.read(raw, self._shapes.get(task.name, (None, 1)))
             rows = len(values) if rows is None else rows
             if len(values) != rows:
-                refuse(task, f"has {len(values)} labels for {rows} rows", "Pass one for each row.")
+                task.refuse(f"has {len(values)} labels for {rows} rows", "Pass one for each row.")
             labels[task.name] = (
                 _keep_given(task, values, labels[task.given]) if task.given else values
             )
@@ -94,7 +97,8 @@ class LabelReader:
 
     def _by_task(self, argument: str, value: Any, one_for_all: bool = False) -> dict[str, Any]:
         is_table = isinstance(value, pd.DataFrame)
-        is_one_tasks = is_table and len(self.tasks) == 1 and value.shape[1] == self.tasks[0].units
+        width = self.tasks[0].label_units or self.tasks[0].units
+        is_one_tasks = is_table and len(self.tasks) == 1 and value.shape[1] == width
         if is_table and (not is_one_tasks or any(name in value for name in self._known)):
             return {name: value[name] for name in self._known if name in value}
         if isinstance(value, Mapping):
@@ -105,61 +109,40 @@ class LabelReader:
             return dict(zip(names, value, strict=True))
         if value is None:
             return {}
+        if not is_table and (columns := self._columns(value)):
+            return columns
         if len(trained) == 1 or (one_for_all and not _is_list(value)):
             return dict.fromkeys(trained, value)
+        size = f"shaped {value.shape}" if hasattr(value, "shape") else f"of length {len(value)}"
         raise ValueError(
             f"`{argument}` must be a dict with the keys {trained}, or a list of {len(trained)} "
-            f"arrays in that order. Received: {type(value).__name__} of length {len(value)}."
+            "arrays in that order; or, if each task has one label a row, an array shaped "
+            f"(rows, {len(trained)}). Received: {type(value).__name__} {size}."
         )
 
+    def _columns(self, value: Any) -> dict[str, np.ndarray] | None:
+        """By task, if `value` is a matrix with a column for each, and each has one label a row."""
+        shape = tuple(getattr(value, "shape", ()))
+        trained = [task.name for task in self.tasks]
+        names = self._listed if shape[1:] == (len(self._listed),) else trained
+        if len(names) < 2 or shape[1:] != (len(names),):
+            return None
+        has_one = (
+            len(self._shapes[t.name]) <= 2 and (t.has_class_ids or (t.label_units or t.units) == 1)
+            for t in self.tasks
+        )
+        return dict(zip(names, as_array(value).T, strict=True)) if all(has_one) else None
+
     def _weights(self, task: Task, labels: np.ndarray, sample_weight: Any) -> np.ndarray | None:
-        is_distribution = task.kind == "multiclass" and labels.ndim == len(self._shapes[task.name])
-        weights = None
-        if (table := self._class_weights.get(task.name)) is not None:
-            known = np.nan_to_num(labels)
-            if task.kind == "multiclass":
-                weights = known @ table if is_distribution else table[known.astype(int)]
-            else:
-                weights = table[0] + known * (table[1] - table[0])
+        are_vectors = task.has_vectors(labels.shape, self._shapes[task.name])
+        weights = self.class_weights.of(task, labels, are_vectors)
         if sample_weight is not None:
-            entries = labels.shape[:-1] if is_distribution else labels.shape
+            entries = labels.shape[:-1] if are_vectors else labels.shape
             given = _read_sample_weight(task, sample_weight, entries)
             weights = given if weights is None else (given.T * weights.T).T
         if weights is None:
             return None
         return weights.reshape(-1) if weights.size == len(labels) and weights.ndim == 2 else weights
-
-    def _read_class_weights(self, class_weight: Any) -> dict[str, np.ndarray]:
-        if class_weight is None:
-            return {}
-        is_dict = isinstance(class_weight, Mapping)
-        if not (is_dict and all(isinstance(w, Mapping) for w in class_weight.values())):
-            if not is_dict or len(self.tasks) > 1:
-                raise ValueError(
-                    f"`class_weight` must be a dict by task, such as {{{self.tasks[0].name!r}: "
-                    f"{{0: 1.0, 1: 3.0}}}}. Received: {class_weight!r}."
-                )
-            class_weight = {self.tasks[0].name: class_weight}
-        checks.task_names("class_weight", class_weight, list(self._known))
-        tasks = (task for task in self.tasks if task.name in class_weight)
-        return {task.name: self._class_table(task, class_weight[task.name]) for task in tasks}
-
-    def _class_table(self, task: Task, weights: Mapping[Any, float]) -> np.ndarray:
-        if not task.is_classification:
-            refuse(task, "has no classes to give a `class_weight`", "Use `sample_weight`.")
-        count = task.units if task.kind == "multiclass" else 2
-        classes: list[Any] = list(task.classes or range(count))
-        if task.positive is not None and (task.positive in weights or set(weights) - {0, 1}):
-            others = [key for key in weights if spelling.match([key], [task.positive])[0] < 0]
-            self.weighted_as_no[task] = others[:1]
-            classes = [others[0] if others else None, task.positive]
-        table = np.ones(count, "float32")
-        for key, index in zip(weights, spelling.match(weights, classes), strict=True):
-            if index < 0:
-                refuse(task, f"has a `class_weight` for {key!r}", f"Its classes are {classes}.")
-            argument = f"class_weight[{task.name!r}][{key!r}]"
-            table[index] = checks.number(argument, weights[key], minimum=0)
-        return table
 
 
 def _is_list(value: Any, length: int | None = None) -> bool:
@@ -172,15 +155,13 @@ def _is_list(value: Any, length: int | None = None) -> bool:
 def _keep_given(task: Task, labels: np.ndarray, condition: np.ndarray) -> np.ndarray:
     condition = condition[..., 0]
     if labels.shape[: condition.ndim] != condition.shape:
-        refuse(
-            task,
+        task.refuse(
             f"has labels shaped {labels.shape}, but is given {task.given!r}, whose labels are "
             f"shaped {condition.shape}",
             "Drop `given`, and put NaN where there is no label.",
         )
     if task.entire_space and (rows := np.argwhere((labels[..., 0] > 0) & (condition == 0))).size:
-        refuse(
-            task,
+        task.refuse(
             f"has the label 1 in row {rows[0, 0]}, where {task.given!r} is 0",
             f"It can only follow {task.given!r}: correct one of the two labels, or drop the row.",
         )
@@ -194,14 +175,12 @@ def _read_sample_weight(task: Task, sample_weight: Any, entries: tuple[int, ...]
     while weights.ndim > 1 and weights.shape[-1] == 1:
         weights = weights[..., 0]
     if weights.ndim == 0 or weights.shape != entries[: weights.ndim]:
-        refuse(
-            task,
+        task.refuse(
             f"has a `sample_weight` shaped {values.shape}",
             f"Pass one weight for each row, shaped {entries[:1]}, or for each label.",
         )
     if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
-        refuse(
-            task,
+        task.refuse(
             f"has the `sample_weight` {values.ravel()[bad.argmax()]}",
             "Weights must be finite numbers, 0 or more.",
         )

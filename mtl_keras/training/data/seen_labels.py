@@ -9,7 +9,6 @@ import pandas as pd
 
 from mtl_keras import spelling
 from mtl_keras.tasks import Task
-from mtl_keras.training.data.label_values import refuse
 
 
 class Sightings:
@@ -59,8 +58,7 @@ class Seen:
             return
         values = list(values)
         if (unknown := np.flatnonzero(spelling.match(values, self.no) < 0)).size:
-            refuse(
-                task,
+            task.refuse(
                 f"has the label {values[unknown[0]]!r}, but was trained on {task.positive!r} and "
                 f"{self.no[0]!r} only",
                 "Replace it with the one that it means, or with a null for no label.",
@@ -68,14 +66,12 @@ class Seen:
 
     def require_both_sides(self, task: Task, sightings: Sightings) -> None:
         if self.no and not self.has_yes:
-            refuse(
-                task,
+            task.refuse(
                 f"has positive={task.positive!r}, which is not among its training labels",
                 f"They have values such as {list(self.no)}. Check its spelling.",
             )
         if not self.no and len(sightings.yes) > 1:
-            refuse(
-                task,
+            task.refuse(
                 f"has only the labels {list(sightings.yes)}, which all match "
                 f"positive={task.positive!r}, since case is ignored",
                 "If they mean different things, turn them into 0 and 1.",

@@ -27,6 +27,7 @@ class Arrays:
     def __init__(self, x: Any, y: Any, sample_weight: Any, reader: Reader) -> None:
         self._given = reader.read_inputs((x, y, sample_weight))
         self.reader, self.rows = reader, reader.add_labels(*self._given)
+        self._part = slice(None)
 
     @property
     def x(self) -> Any:
@@ -56,13 +57,23 @@ class Arrays:
                 f"{len(self)}. Choose another share, or pass more rows."
             )
         train, held_out = copy.copy(self), copy.copy(self)
-        if reader:
-            held_out.reader, held_out.rows = reader, reader.add_labels(*self._given)
-        for part, rows in ((train, slice(end)), (held_out, slice(end, None))):
-            part.rows = keras.tree.map_structure(
-                lambda a, r=rows: a if a is None else a[r], part.rows
-            )
+        train.keep(slice(end))
+        held_out.keep(slice(end, None), reader)
         return train, held_out
+
+    def keep(self, part: slice, reader: Reader | None = None) -> None:
+        """Cuts the rows that were given down to a part. `reader` may read their labels anew."""
+        if reader:
+            self.reader, self.rows = reader, reader.add_labels(*self._given)
+        self._part = part
+        self.rows = keras.tree.map_structure(lambda a: a if a is None else a[part], self.rows)
+
+    def read_again(self) -> None:
+        """For when the reader's class weights have changed."""
+        if self._part == slice(None):
+            self.rows = self.reader.add_labels(*self._given)
+        else:
+            self.keep(self._part, self.reader)
 
 
 def source_of(

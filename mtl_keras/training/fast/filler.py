@@ -8,15 +8,18 @@ from typing import Any
 import keras
 
 from mtl_keras import keras_internals, layers
+from mtl_keras.layers.head import LinkedHead
+from mtl_keras.saving import is_known
 from mtl_keras.training.fast.metrics import SCORES
-from mtl_keras.training.fast.rows import is_known, keeps_rows
+from mtl_keras.training.fast.rows import keeps_rows
 from mtl_keras.training.graph.graph import Call
 from mtl_keras.training.objective.auc import AUC
+from mtl_keras.training.objective.score_metrics import MeanScore, SampledScore
 from mtl_keras.training.step.step import Step
 
 # None of these adds a penalty, keeps statistics or draws random numbers.
 _PLAIN_LAYERS = (
-    *(layers.CrossStitch, layers.Gate, layers.Head, layers.InformationTransfer),
+    *(layers.CrossStitch, layers.Gate, layers.Head, LinkedHead, layers.InformationTransfer),
     *(layers.Mixture, layers.MMoE, keras.layers.LayerNormalization, keras.layers.Normalization),
 )
 _PLAIN_MODULES = (
@@ -33,7 +36,7 @@ def admits_filler(step: Step, training: bool, draws_by_position: bool) -> bool:
         # The logs average a penalty over rows, and would count the filler.
         not step.penalties.weights
         and not step.penalties.tied
-        and all(term.loss.is_known and term.task.kind != "custom" for term in terms)
+        and all(term.loss.is_known and term.has_kind for term in terms)
         and all(metric.leaves_out and _is_plain_metric(metric.metric) for metric in metrics)
         and all(map(is_known, step.balancing.all))
         and all(_ignores_filler(c, training, draws_by_position) for c in step.sharing.graph.calls)
@@ -43,7 +46,7 @@ def admits_filler(step: Step, training: bool, draws_by_position: bool) -> bool:
 def _is_plain_metric(metric: keras.Metric) -> bool:
     """Of Keras's others, some count rows of weight 0, and some are NaN on their labels."""
     is_counting = is_known(metric) and metric.__module__.endswith(_COUNTING_METRICS)
-    return is_counting or type(metric) in (AUC, *SCORES)
+    return is_counting or type(metric) in (AUC, MeanScore, SampledScore, *SCORES)
 
 
 def _ignores_filler(call: Call, training: bool, draws_by_position: bool) -> bool:

@@ -11,7 +11,9 @@ import keras
 from keras import ops
 
 from mtl_keras.layers import Gate, Head
-from mtl_keras.training.fast.stacks import Stacks
+from mtl_keras.layers.head import LinkedHead, join
+from mtl_keras.saving import is_known
+from mtl_keras.training.fast.stacks import Stacks, task_key
 from mtl_keras.types import Tensor
 
 # Wider layers are efficient alone, and copying their kernels at every step would only cost.
@@ -31,11 +33,13 @@ def fusion_key(layer: Any, x: keras.KerasTensor) -> object:
 def run_together(
     layers: Sequence[Any], inputs: Sequence[Tensor], training: bool, stacks: Stacks
 ) -> tuple[Tensor, Tensor]:
-    """The stacked outputs, and what went into the activation."""
+    """The stacked outputs, and what went into the activation or the link."""
     first = layers[0]
     if isinstance(first, keras.layers.Dense):
         logits = _affine(layers, inputs, stacks)
-        outputs = first.activation(logits)
+        if isinstance(first, LinkedHead) and first.task.num_constants:
+            logits = join(logits, _stacked(layers, "constants"))
+        outputs = (first.link if isinstance(first, LinkedHead) else first.activation)(logits)
         if isinstance(first, Head) and first.rescale:
             outputs = _stacked(layers, "mean") + _stacked(layers, "std") * outputs
         return outputs, logits
@@ -116,6 +120,12 @@ def _dense(layer: Any) -> object:
     )
 
 
+def _linked_head(layer: Any) -> object:
+    """A kind of the user's own might not act on the last axis only."""
+    settings = _dense(layer) if is_known(layer.task) else None
+    return settings and (settings, task_key(layer.task))
+
+
 def _normalization(layer: Any) -> object:
     if layer.synchronized or getattr(layer, "renorm", False) or layer.axis not in (-1, 1):
         return None
@@ -126,6 +136,7 @@ def _normalization(layer: Any) -> object:
 _SETTINGS: dict[type, Callable[[Any], object]] = {
     keras.layers.Dense: _dense,
     Head: _dense,
+    LinkedHead: _linked_head,
     keras.layers.BatchNormalization: _normalization,
     keras.layers.Activation: _activation,
     keras.layers.ReLU: lambda layer: (layer.max_value, layer.negative_slope, layer.threshold),

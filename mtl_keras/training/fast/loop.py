@@ -136,19 +136,6 @@ class Loop(abc.ABC):
         return max(n for n in range(1, most + 1) if all(limit % n == 0 for limit in limits))
 
 
-class ProgressBar(keras.callbacks.ProgbarLogger):
-    """Keras's bar, kept from counting past the end when an epoch's last call is short."""
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        super().on_train_batch_end(self._within(batch), logs)
-
-    def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
-        super().on_test_batch_end(self._within(batch), logs)
-
-    def _within(self, batch: int) -> int:
-        return min(batch, self.target - 1) if self.target else batch
-
-
 def loop_for(model: keras.Model) -> Loop:
     name = keras.backend.backend()
     return importlib.import_module(f"{__package__}.{name}_loop").BackendLoop(model)

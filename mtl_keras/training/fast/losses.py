@@ -6,7 +6,8 @@ from functools import partial
 
 from keras import ops
 
-from mtl_keras.training.fast.stacks import Stacks, layout
+from mtl_keras.saving import is_known
+from mtl_keras.training.fast.stacks import Stacks, layout, task_key
 from mtl_keras.training.objective.measurements import Measurements, in_order
 from mtl_keras.training.objective.measuring import Measurement, Operands, measure
 from mtl_keras.training.objective.objective import Term
@@ -33,13 +34,13 @@ def measure_alike(
 
 def fusion_key(term: Term, operands: Operands) -> object:
     """Equal for tasks that can be stacked; None for one that cannot."""
-    if term.chain or term.task.kind == "custom" or not term.loss.is_known:
+    if term.chain or not (term.has_kind and term.loss.is_known and is_known(term.task)):
         return None
-    config = term.loss.source.get_config() | {"name": None}
+    config = {} if term.loss.is_own else term.loss.source.get_config() | {"name": None}
     shapes = layout(operands)
     if shapes is None or config.get("axis", -1) != -1:
         return None
-    return term.task.kind, term.task.units, type(term.loss.source), repr(config), shapes
+    return task_key(term.task), type(term.loss.source), repr(config), shapes
 
 
 def _measure_as_one(

@@ -7,11 +7,14 @@ from functools import partial
 import keras
 from keras import metrics, ops
 
+from mtl_keras.saving import is_known
+from mtl_keras.training.fast.stacks import task_key
 from mtl_keras.training.objective.auc import AUC
 from mtl_keras.training.objective.means import Means
 from mtl_keras.training.objective.measurements import Measurements
-from mtl_keras.training.objective.measuring import align, probabilities
+from mtl_keras.training.objective.measuring import probabilities
 from mtl_keras.training.objective.metrics import Scorer, TaskMetric
+from mtl_keras.training.objective.score_metrics import ScoreMetric
 from mtl_keras.types import Logs
 
 # For the metrics that are a mean, Keras's function for one entry's score.
@@ -34,11 +37,15 @@ def fuse(task_metrics: Sequence[TaskMetric]) -> list[Scorer]:
 def fusion_key(metric: TaskMetric) -> object:
     """Equal for metrics that one `FusedMetric` can stand in for; None if none can."""
     cls, term = type(metric.metric), metric.term
+    if not (metric.is_by_name and term.has_kind and is_known(term.task) and all(term.shape[1:])):
+        return None
     takes_class_ids = cls is metrics.SparseCategoricalAccuracy
-    is_known = (cls is AUC or cls in SCORES) and takes_class_ids == (term.task.kind == "multiclass")
-    if metric.is_by_name and is_known and term.task.kind != "custom" and all(term.shape[1:]):
-        return cls, metric.weighted, term.task.kind, term.shape, term.missing_activation
-    return None
+    is_listed = (cls is AUC or cls in SCORES) and takes_class_ids == term.task.has_class_ids
+    is_score = isinstance(metric.metric, ScoreMetric)
+    if not (is_score or (is_listed and not term.task.label_units)):
+        return None
+    shared = task_key(term.task), term.shape, term.missing_activation
+    return cls, is_score and metric.name, metric.weighted, shared
 
 
 class FusedMetric:
@@ -46,28 +53,27 @@ class FusedMetric:
 
     def __init__(self, alike: Sequence[TaskMetric]) -> None:
         self._alike, self._first, self._cls = alike, alike[0], type(alike[0].metric)
-        self._metric: keras.Metric = (
-            AUC(self._first.term.task.units, len(alike))
-            if self._cls is AUC
-            else Means(len(alike), self._first.name)
-        )
-        self.trackers = [self._metric]
+        self._metric: keras.Metric
+        if isinstance(self._first.metric, ScoreMetric):
+            self._metric = self._first.metric.for_tasks(len(alike))
+        elif self._cls is AUC:
+            self._metric = AUC(self._first.term.task.units, len(alike))
+        else:
+            self._metric = Means(len(alike), self._first.name)
+        self.trackers, self.is_on_host = [self._metric], self._first.is_on_host
 
     def update(self, measurements: Measurements) -> None:
         stacked = partial(measurements.stacked, tuple(metric.term.index for metric in self._alike))
         predictions = stacked(lambda measured: measured.predictions)
         weights = stacked(lambda measured: measured.counted(self._first.weighted))
-        if self._cls is metrics.SparseCategoricalAccuracy:
-            labels = stacked(lambda measured: measured.class_ids)
-            scores = SCORES[self._cls](labels[..., None], predictions)
-        elif self._cls is AUC:
-            labels = stacked(lambda measured: measured.labels)
-            chances = probabilities(self._first.term, predictions)
-            self._metric.update_state(labels, chances, align(weights, predictions, ops.min))
+        has_class_ids = self._first.term.task.has_class_ids
+        labels = stacked(lambda measured: measured.class_ids if has_class_ids else measured.labels)
+        if isinstance(self._metric, AUC | ScoreMetric):
+            self._metric.update_state(labels, probabilities(self._first.term, predictions), weights)
             return
-        else:
-            labels = stacked(lambda measured: measured.labels)
-            scores = SCORES[self._cls](labels[..., None], predictions[..., None])
+        scores = SCORES[self._cls](
+            labels[..., None], predictions if has_class_ids else predictions[..., None]
+        )
         scores = ops.reshape(scores, ops.shape(weights))
         entries = list(range(1, len(weights.shape)))
         self._metric.update_state(ops.sum(scores * weights, entries), ops.sum(weights, entries))
@@ -75,5 +81,7 @@ class FusedMetric:
     def results(self) -> dict[str, Logs]:
         result = self._metric.result()
         result = ops.sqrt(result) if self._cls is metrics.RootMeanSquaredError else result
-        pairs = zip(self._alike, ops.unstack(result, len(self._alike)), strict=True)
+        pairs = zip(
+            self._alike, ops.unstack(ops.cast(result, "float32"), len(self._alike)), strict=True
+        )
         return {metric.key: {metric.key: value} for metric, value in pairs}

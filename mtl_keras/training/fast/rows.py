@@ -7,6 +7,8 @@ from typing import Any
 import keras
 
 from mtl_keras import keras_internals
+from mtl_keras.layers.head import LinkedHead
+from mtl_keras.saving import is_known
 from mtl_keras.training.graph.graph import Call, Value
 
 _ELEMENTWISE_OPERATIONS = (
@@ -14,11 +16,6 @@ _ELEMENTWISE_OPERATIONS = (
     *("Cast", "Sigmoid", "StopGradient"),
 )
 _OPERATIONS_ON_AXES = ("Stack", "Concatenate", "Mean", "Sum")
-
-
-def is_known(part: Any) -> bool:
-    """Whether Keras or this package defines it."""
-    return getattr(part, "__module__", "").startswith(("keras.", "mtl_keras."))
 
 
 def entries(tensor: Any, rows: int | None = None) -> int:
@@ -61,8 +58,8 @@ def _runs_known_code(part: Any) -> bool:
         return is_known(part)
     # Keras's other layers are models, and wrappers of code from JAX and PyTorch.
     is_plain = part.__module__.startswith("mtl_keras.") or ".layers." in part.__module__
-    activation = getattr(part, "activation", None)
-    has_own_code = callable(activation) and not is_known(activation)
+    code = part.task if isinstance(part, LinkedHead) else getattr(part, "activation", None)
+    has_own_code = not (code is None or isinstance(code, str) or is_known(code))
     return (
         is_known(part) and is_plain and not (has_own_code or isinstance(part, keras.layers.Lambda))
     )

@@ -7,8 +7,9 @@ from typing import Any
 import keras
 
 from mtl_keras import checks, keras_internals
+from mtl_keras.saving import is_known
 from mtl_keras.training.fast.dropout import keeps_its_draws
-from mtl_keras.training.fast.rows import entries, is_known, keeps_rows
+from mtl_keras.training.fast.rows import entries, keeps_rows
 from mtl_keras.training.graph.graph import Graph
 from mtl_keras.training.step.step import Step
 

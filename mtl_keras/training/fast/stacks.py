@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from mtl_keras import stacking
+from mtl_keras.tasks import Task
 from mtl_keras.types import Tensor
 
 
@@ -29,6 +30,13 @@ class Stacks:
 
     def original(self, tensor: Tensor) -> Tensor:
         return self._originals.get(id(tensor), tensor)
+
+
+def task_key(task: Task) -> object:
+    """Equal for tasks whose links, losses and scores are the same functions."""
+    of_labels = ("name", "given", "ignore_label", "main_metric", "classes")
+    settings = {k: v for k, v in task.get_config().items() if k not in of_labels}
+    return type(task), task.units, task.is_linked and repr(settings)
 
 
 def layout(tensors: Iterable[Tensor | None]) -> object:

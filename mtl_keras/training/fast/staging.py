@@ -9,9 +9,10 @@ import keras
 
 from mtl_keras import devices, keras_internals
 from mtl_keras.balancers.jacobian import EXACT_COLUMNS
+from mtl_keras.saving import is_known
 from mtl_keras.training.fast import dense
 from mtl_keras.training.fast.embeddings import SparseStage, large_tables
-from mtl_keras.training.fast.rows import entries, is_known
+from mtl_keras.training.fast.rows import entries
 from mtl_keras.training.graph.executor import Values
 from mtl_keras.training.graph.graph import Call
 from mtl_keras.training.graph.sharing import Sharing, trainable

@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from mtl_keras import keras_internals
-from mtl_keras.layers import Head
+from mtl_keras.layers.head import Head, LinkedHead
 from mtl_keras.training.backend import backend
 from mtl_keras.training.graph.graph import Call, Value
 from mtl_keras.training.graph.masks import mask_of
@@ -45,13 +45,14 @@ def run_call(call: Call, inputs: Sequence[Tensor], training: bool) -> Values:
     if isinstance(call.operation, keras.Layer) and kwargs.get("training") is None:
         kwargs = {**kwargs, "training": training if call.training is None else call.training}
     layer, activations = call.operation, []
+    closing = "link" if isinstance(layer, LinkedHead) else "activation"
 
     def recorded(x: Tensor) -> Tensor:
-        activations.append((x, call.operation.activation(x)))
+        activations.append((x, getattr(call.operation, closing)(x)))
         return activations[-1][1]
 
-    if call.logits and hasattr(layer, "activation"):
-        layer = keras_internals.alias(layer, activation=recorded)
+    if call.logits and hasattr(layer, closing):
+        layer = keras_internals.alias(layer, None, **{closing: recorded})
     outputs = keras.tree.flatten(layer(*args, **kwargs))
     results = dict(zip(call.outputs, outputs, strict=True))
     for index, place in call.logits.items():

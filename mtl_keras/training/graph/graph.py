@@ -9,6 +9,7 @@ import keras
 
 from mtl_keras import keras_internals
 from mtl_keras.keras_internals import Node
+from mtl_keras.layers.head import LinkedHead
 from mtl_keras.training import hooks
 
 
@@ -129,7 +130,7 @@ def logits_of(value: Value, activation: str) -> Value | None:
     """What goes into the `activation` that produces `value`, or None if none does."""
     value = origin(value)
     call = value.call
-    if call is None or isinstance(call.operation, keras.layers.RNN):
+    if call is None or isinstance(call.operation, keras.layers.RNN | LinkedHead):
         return None
     cls = type(call.operation)
     if cls.__name__.lower() == activation:
@@ -140,6 +141,14 @@ def logits_of(value: Value, activation: str) -> Value | None:
     elif getattr(call.operation, "activation", None) is not keras.activations.get(activation):
         return None
     return call.logits.setdefault(value.index, Logits(value.symbol, call, value.index, activation))
+
+
+def parameters_of(value: Value) -> Value | None:
+    """What goes into the link of the head that produces `value`, or None if no such head does."""
+    value = origin(value)
+    if value.call is None or not isinstance(value.call.operation, LinkedHead):
+        return None
+    return value.call.logits.setdefault(value.index, Logits(value.symbol, value.call, value.index))
 
 
 def origin(value: Value) -> Value:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from mtl_keras.training.data.label_values import refuse
 from mtl_keras.training.data.labels import ByTask
 from mtl_keras.training.graph.graph import Value
 from mtl_keras.training.objective.measuring import loss_rank
@@ -41,15 +40,13 @@ class LabelChecks:
             self._loss_ranks[term] = loss_rank(term, missing.shape)
         rank = min(self._loss_ranks[term], missing.ndim)
         if rank == 0:
-            refuse(
-                term.task,
+            term.task.refuse(
                 "has missing labels, but its loss is computed on the whole batch",
                 "Return one value for each row (average over axis=-1 only), or drop those rows.",
             )
         groups = missing.reshape(*missing.shape[:rank], -1)
         if (partly := np.argwhere(groups.any(axis=-1) & ~groups.all(axis=-1))).size:
-            refuse(
-                term.task,
+            term.task.refuse(
                 f"lacks some of the labels in row {partly[0, 0]}, but its loss returns one value "
                 "for them and the others together",
                 "Return a value for each label, shaped like the labels; or, to leave the row out, "
@@ -65,8 +62,7 @@ def _check_metric(metric: TaskMetric, labels: ByTask, weights: ByTask | None) ->
         "weights": metric.weighted and weights is not None and (weights[task.name] != 1).any(),
     }
     for need in filter(needs.get, needs):
-        refuse(
-            task,
+        task.refuse(
             f"has {need}, but its metric {metric.name!r} counts every row alike",
             "Use a metric that gives a value for each row, or that applies `sample_weight`.",
         )
@@ -84,8 +80,7 @@ def _check_padding(
     }
     if clashes and all(found.size for found in clashes.values()):
         source, found = next(iter(clashes.items()))
-        refuse(
-            term.task,
+        term.task.refuse(
             f"has a label at position {found[0, 1]} of row {found[0, 0]}, which the input "
             f"{source.symbol.name!r} marks as padding, but no mask reaches its output",
             "Give the padding a label of its own and name it in `ignore_label=`, or put NaN there.",
@@ -97,4 +92,4 @@ def require_labels(terms: Sequence[Term], labels: ByTask) -> None:
     for task in (term.task for term in terms):
         if np.isnan(labels[task.name]).all():
             where = f" where {task.given!r} is 1" if task.given else ""
-            refuse(task, f"has no label in any training row{where}", NO_LABEL)
+            task.refuse(f"has no label in any training row{where}", NO_LABEL)

@@ -1,8 +1,8 @@
 """Everything that `fit` and `evaluate` log."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
@@ -23,6 +23,9 @@ class Logbook:
     Args:
         scorers: They compute `metrics`.
         loss_weights: The fixed weights with which `loss` is summed.
+
+    Attributes:
+        means: For each key such as "mean_auc", the metrics that it averages.
     """
 
     def __init__(
@@ -36,14 +39,18 @@ class Logbook:
         self._names, self._loss_weights = names, loss_weights
         self._losses = Means(len(names) + 1, "loss")  # The last is the penalties'.
         self._weights = Means(len(names), "weights")
-        keys = [metric.key for metric in metrics]
-        keys += [f"{name}_{part}" for name in names for part in ("loss", "weight")]
+        self._of_losses = [f"{name}_{part}" for name in names for part in ("loss", "weight")]
+        keys = [*(metric.key for metric in metrics), *self._of_losses]
         keys += [f"val_{key}" for key in ["loss", *keys]]
         if clashes := [key for key, count in Counter(keys).items() if count > 1]:
             raise ValueError(
                 f"Two figures would both be logged as {clashes[0]!r}. Rename the task, or give "
                 "the metric a `name=`."
             )
+        alike: dict[str, list[TaskMetric]] = defaultdict(list)
+        for metric in (metric for metric in metrics if metric.is_one_number):
+            alike["mean" + metric.key.removeprefix(metric.term.task.name)].append(metric)
+        self.means = {key: own for key, own in alike.items() if len(own) > 1 and key not in keys}
 
     @property
     def trackers(self) -> list[keras.Metric]:
@@ -53,7 +60,14 @@ class Logbook:
     def modes(self) -> dict[str, str | None]:
         """For each logged figure, "min" or "max" for the better side."""
         losses = dict.fromkeys(["loss", *(f"{name}_loss" for name in self._names)], "min")
-        return {**losses, **{metric.key: metric.mode for metric in self.metrics}}
+        means = {key: alike[0].mode for key, alike in self.means.items()}
+        return {**losses, **{metric.key: metric.mode for metric in self.metrics}, **means}
+
+    @property
+    def summarised(self) -> list[str]:
+        """The tasks' figures that `loss` and the means stand for."""
+        averaged = [metric.key for alike in self.means.values() for metric in alike]
+        return [*self._of_losses, *averaged]
 
     def record(self, losses: Tensor, measurements: Measurements, penalty: Tensor) -> None:
         counts = measurements.vector("count")
@@ -74,12 +88,30 @@ class Logbook:
         total = ops.sum(ops.where(counts, losses * loss_weights, 0.0)) + means[-1]
         logs = {"loss": ops.where(ops.any(counts), total, math.nan)}
         logs.update(zip((f"{n}_loss" for n in self._names), ops.unstack(losses), strict=True))
-        results = {key: own for s in self._scorers for key, own in s.results().items()}
-        for metric in self.metrics:
-            logs.update(results[metric.key])
+        logs = self._with_scores(logs, on_host=False)
         if with_weights:
             weights = ops.unstack(ops.nan_to_num(self._weights.result()))
             logs.update(zip((f"{name}_weight" for name in self._names), weights, strict=True))
+        return logs
+
+    def completed(self, logs: Mapping[str, Any]) -> dict[str, Any]:
+        """Adds the scores that only the host can compute, unless they are there."""
+        if all(metric.key in logs for metric in self.metrics if metric.is_on_host):
+            return dict(logs)
+        found = self._with_scores(dict(logs), on_host=True)
+        return {key: logs[key] if key in logs else float(value) for key, value in found.items()}
+
+    def _with_scores(self, logs: Logs, on_host: bool) -> Logs:
+        scorers = (scorer for scorer in self._scorers if scorer.is_on_host == on_host)
+        results = {key: own for scorer in scorers for key, own in scorer.results().items()}
+        for metric in self.metrics:
+            logs.update(results.get(metric.key, ()))
+        for key, alike in self.means.items():
+            if key not in logs and all(metric.key in logs for metric in alike):
+                values = ops.stack([ops.cast(logs[metric.key], "float32") for metric in alike])
+                is_defined = ~ops.isnan(values)
+                total = ops.sum(ops.where(is_defined, values, 0.0))
+                logs[key] = total / ops.sum(ops.cast(is_defined, "float32"))
         return logs
 
 
@@ -102,6 +134,9 @@ def task_metrics(
                 if is_weighted and any(other.key == metric.key for other in own):
                     metric.key = f"{term.task.name}_weighted_{metric.name}"
                 own.append(metric)
+        task = term.task
+        if task.main_metric not in (task.default_metric, *(metric.name for metric in own)):
+            own.append(TaskMetric(term, task.main_metric, weighted=False, copy=False))
         found += own
     return found
 

@@ -5,17 +5,14 @@ from typing import Any
 
 from keras import losses, ops
 
-from mtl_keras.tasks import Task
+from mtl_keras.tasks import Task, Undeclared
+from mtl_keras.tasks.regression import NEED_POSITIVE
 from mtl_keras.types import Tensor
 
 _BINARY = (losses.BinaryCrossentropy, losses.BinaryFocalCrossentropy)
 _ONE_HOT = (losses.CategoricalCrossentropy, losses.CategoricalFocalCrossentropy)
 _CATEGORICAL = (*_ONE_HOT, losses.SparseCategoricalCrossentropy)
-_RAW_TARGETS = (
-    losses.Poisson,
-    losses.MeanSquaredLogarithmicError,
-    losses.MeanAbsolutePercentageError,
-)
+_RAW_TARGETS = (*NEED_POSITIVE, losses.MeanAbsolutePercentageError)
 # These depend only on the difference, so they mean the same in standard units.
 _DISTANCES = (losses.MeanSquaredError, losses.MeanAbsoluteError, losses.Huber, losses.LogCosh)
 # These average over the last axis, so a label can be missing from part of a row.
@@ -33,44 +30,50 @@ class TaskLoss:
         rank: That of the task's output.
 
     Attributes:
-        source: The Keras loss, or the user's function.
-        is_known: Whether it is one of Keras's own that treats each vector on the last axis alone.
+        source: The Keras loss, the kind's own, or the user's function.
+        is_own: Whether it is the kind's own, which reads the parameters of the task's head.
+        is_users: Whether it is neither that nor one of Keras's.
+        is_known: Whether it is known to treat each vector on the last axis alone.
         elementwise: Whether there is even a value for each unit of that vector.
         activation: "sigmoid" or "softmax" if the loss is a cross-entropy.
         reads_logits: Whether `__call__` expects logits instead of predictions.
         standardizes: Whether it is computed in standard units, if the task has any.
+        needs_positive: Whether it is NaN, or has no gradient, on a negative prediction.
     """
 
     def __init__(self, task: Task, identifier: Any, rank: int) -> None:
-        self.source = loss = _resolve(task, identifier)
+        self.is_own = callable(task.loss) and identifier == task.loss
+        self.source = loss = identifier if self.is_own else _resolve(task, identifier)
+        self.name = getattr(loss, "__name__", type(loss).__name__)
         self.reduction = getattr(loss, "reduction", "sum_over_batch_size")
-        is_stock = getattr(loss, "__module__", "").startswith("keras.")
-        self.is_known = type(loss) in (*_ELEMENTWISE, *_CATEGORICAL) and loss.get_config().get(
-            "axis", -1
-        ) in (-1, rank - 1)
-        self.elementwise = self.is_known and type(loss) in _ELEMENTWISE
+        self.is_users = not (self.is_own or getattr(loss, "__module__", "").startswith("keras."))
+        is_listed = type(loss) in (*_ELEMENTWISE, *_CATEGORICAL)
+        is_listed = is_listed and loss.get_config().get("axis", -1) in (-1, rank - 1)
+        self.is_known = is_listed or self.is_own
+        self.elementwise = is_listed and type(loss) in _ELEMENTWISE
         self.activation = None
-        if self.is_known and type(loss) in _BINARY:
+        if is_listed and type(loss) in _BINARY:
             self.activation = "sigmoid"
-        elif self.is_known and type(loss) in _CATEGORICAL:
+        elif is_listed and type(loss) in _CATEGORICAL:
             self.activation = "softmax"
         self.reads_logits = bool(self.activation and loss.get_config()["from_logits"])
-        self.wants_one_hot = self.elementwise or isinstance(
-            loss, (*_ONE_HOT, losses.CategoricalHinge, losses.KLDivergence)
+        self.wants_one_hot = (
+            self.is_own
+            or self.elementwise
+            or isinstance(loss, (*_ONE_HOT, losses.CategoricalHinge, losses.KLDivergence))
         )
-        self.standardizes = type(loss) in _DISTANCES or not is_stock
-        self._check_suits(task, is_stock)
+        is_distance = type(loss) in _DISTANCES
+        self.standardizes = self.is_own or is_distance or (self.is_users and not task.is_linked)
+        self.needs_positive = isinstance(loss, NEED_POSITIVE)
+        self._check_suits(task)
 
     def describe(self, task: Task, units: int) -> Task:
         """Fills in what the loss says about a task that was declared by name only."""
         if (ignored := getattr(self.source, "ignore_class", None)) is not None:
             task = dataclasses.replace(task, ignore_label=ignored)
-        if task.kind != "custom" or not self.is_known:
-            return task
-        kinds = {"softmax": "multiclass", "sigmoid": "binary" if units == 1 else "multilabel"}
-        return dataclasses.replace(
-            task, kind=kinds.get(self.activation or "", "regression"), units=units
-        )
+        if isinstance(task, Undeclared) and self.is_known:
+            return task.behind(self.activation, units)
+        return task
 
     def use_logits(self) -> None:
         config = {**self.source.get_config(), "from_logits": True}
@@ -87,23 +90,19 @@ class TaskLoss:
             return function(labels[..., None], outputs[..., None])
         return function(labels, outputs)
 
-    def _check_suits(self, task: Task, is_stock: bool) -> None:
-        name = getattr(self.source, "__name__", type(self.source).__name__)
-        if task.standardize and isinstance(self.source, _RAW_TARGETS):
+    def _check_suits(self, task: Task) -> None:
+        task.check_loss(self.source, self.name)
+        if self.is_own or self.is_users or isinstance(task, Undeclared):
+            return
+        # Keras's losses compare labels and predictions of one shape.
+        if self.activation not in (None, task.activation) or task.label_units not in (
+            0,
+            task.units,
+        ):
+            default = repr(task.loss) if isinstance(task.loss, str) else "the kind's own"
             raise ValueError(
-                f"The loss {name} needs raw targets, but task {task.name!r} is standardised. "
-                f"Declare it as Task.regression({task.name!r}, standardize=False)."
-            )
-        if task.standardize_is_default and not is_stock:
-            raise ValueError(
-                f"Task {task.name!r} has a loss of your own, {name}, so it must say which units "
-                f"that loss gets. Declare it as Task.regression({task.name!r}, standardize=False) "
-                "for the labels' own, or with standardize=True for (label - mean) / std."
-            )
-        if self.activation and task.kind != "custom" and self.activation != task.activation:
-            raise ValueError(
-                f"The loss {name} does not suit the {task.kind} task {task.name!r}. "
-                f"Leave it out to get {task.loss!r}, or declare the task as another kind."
+                f"The loss {self.name} does not suit the {task.kind} task {task.name!r}. "
+                f"Leave it out to get {default}, or declare the task as another kind."
             )
 
 

@@ -18,7 +18,7 @@ class Operands(NamedTuple):
     """The tensors that a task's loss is computed from.
 
     Attributes:
-        raw: The logits, or the predictions in standard units, where the graph has them.
+        raw: Where the graph has them: logits, a head's parameters, or standardised predictions.
         labels: With NaN for "no label".
         joint_labels: For an entire-space task, those of "this and all that it is given".
         counted: True for the rows or positions that are the task's own, and not padding.
@@ -43,7 +43,7 @@ class Measurement(NamedTuple):
         count: The number of labelled entries.
         losses: The unweighted loss of each entry, 0 where there is no label.
         labels: As given, with 0 for the missing ones.
-        mask: 1.0 where there is a label. It has no axis of classes.
+        mask: 1.0 where there is a label. It has no axis of classes, or of a vector's parts.
     """
 
     total: Tensor
@@ -104,11 +104,17 @@ def measure(
     outputs = predictions if given.raw is None else ops.cast(given.raw, "float32")
     targets, counted = labels, mask
     if term.scale:
-        targets = (labels - given.mean) / given.std * mask
+        targets = (labels - given.mean) / given.std * align(mask, labels, ops.min)
         outputs = outputs if term.raw else (outputs - given.mean) / given.std
     elif term.chain:
         targets, counted = _clean(term, given.joint_labels, outputs, given.counted)
+    if term.loss.is_own:
+        # Whatever the loss makes of a label of 0, no NaN then reaches the gradient.
+        is_labelled = mask if len(mask.shape) < len(outputs.shape) else ops.max(mask, axis=-1)
+        outputs = ops.where(is_labelled[..., None] > 0, outputs, 0.0)
     losses = _entry_losses(term, targets, outputs)
+    if term.task.label_units and len(losses.shape) > len(mask.shape):
+        losses = ops.mean(losses, axis=-1)  # A vector is one label.
 
     is_for_whole_batch = not _has_rows(term, losses, targets, outputs)
     _check_can_leave_out(term, given.counted, 0 if is_for_whole_batch else len(losses.shape))
@@ -126,7 +132,8 @@ def measure(
         divisor = total(factors)
     elif term.loss.reduction in ("sum", "none", None) and not is_for_whole_batch:
         # Keras sums over the rows, but its elementwise losses average over the units.
-        units = ops.cast(ops.shape(losses)[-1], "float32") if term.loss.elementwise else 1.0
+        is_by_unit = term.loss.elementwise and not term.task.label_units
+        units = ops.cast(ops.shape(losses)[-1], "float32") if is_by_unit else 1.0
         divisor = ops.ones_like(count) * units / devices.replicas()
     weights = None if weights is None else align(weights, mask, ops.mean)
     plain = total(losses * factors)
@@ -135,10 +142,16 @@ def measure(
 
 
 def _entry_losses(term: Term, targets: Tensor, outputs: Tensor) -> Tensor:
-    if term.task.kind == "multiclass" and len(targets.shape) < len(outputs.shape):
+    if term.task.has_class_ids and len(targets.shape) < len(outputs.shape):
         targets = ops.cast(targets, "int32")
         targets = ops.one_hot(targets, term.task.units) if term.loss.wants_one_hot else targets
-    return ops.cast(term.loss(targets, outputs), "float32")
+    losses = ops.cast(term.loss(targets, outputs), "float32")
+    if term.loss.is_own and len(losses.shape) < len(outputs.shape) - 1:
+        term.task.refuse(
+            f"has a `loss` that returns the shape {tuple(losses.shape)}",
+            "Return a value for each label, and reduce over the last axis only.",
+        )
+    return losses
 
 
 def loss_rank(term: Term, labels: Shape) -> int:
@@ -167,10 +180,11 @@ def probabilities(term: Term, predictions: Tensor) -> Tensor:
 
 def outcome(term: Term, measured: Measurement) -> Outcome:
     """The measurement as a balancer sees it."""
-    labels = measured.class_ids if term.task.kind == "multiclass" else measured.labels
+    labels = measured.class_ids if term.task.has_class_ids else measured.labels
     predictions = probabilities(term, measured.predictions)
     deviation = term.scale.std.value if term.scale else None
-    return Outcome(term.task, labels, predictions, measured.mask, measured.weights, deviation)
+    mask, weights, losses = measured.mask, measured.weights, measured.losses
+    return Outcome(term.task, labels, predictions, mask, weights, deviation, losses)
 
 
 def align(values: Tensor, like: Tensor, reduce: Callable[..., Tensor]) -> Tensor:
@@ -186,16 +200,15 @@ def _clean(
     term: Term, labels: Tensor, predictions: Tensor, counted: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """Labels with 0 for the missing ones, since a NaN would poison the gradient, and a mask."""
-    kind = term.task.kind
-    if kind not in ("multiclass", "custom"):
+    if term.has_kind and not term.task.has_class_ids:
         labels = align(labels, predictions, ops.sum)
     present = ops.logical_not(ops.isnan(labels))
     given = present
     if counted is not None:
         present = ops.logical_and(present, align(counted, labels, ops.all))
     # As in Keras, the loss of an undeclared task sees the labels of the padding too.
-    labels = ops.where(given if kind == "custom" else present, labels, 0.0)
-    if kind == "multiclass" and len(labels.shape) == len(predictions.shape):
+    labels = ops.where(present if term.has_kind else given, labels, 0.0)
+    if term.task.has_vectors(labels.shape, predictions.shape):
         present = ops.all(present, axis=-1)
     return labels, ops.cast(present, "float32")
 

@@ -10,10 +10,12 @@ import numpy as np
 from keras import metrics, ops
 
 from mtl_keras import keras_internals
+from mtl_keras.saving import is_known
 from mtl_keras.training.objective.auc import AUC
 from mtl_keras.training.objective.measurements import Measurements
 from mtl_keras.training.objective.measuring import Measurement, align, probabilities
 from mtl_keras.training.objective.objective import Term
+from mtl_keras.training.objective.score_metrics import MeanScore, SampledScore, ScoreMetric
 from mtl_keras.training.objective.trials import trial_batches
 from mtl_keras.types import Logs, Tensor
 
@@ -52,6 +54,10 @@ class Scorer(Protocol):
     def results(self) -> Mapping[str, Logs]:
         """For each metric's key, what it adds to the logs."""
 
+    @property
+    def is_on_host(self) -> bool:
+        """Whether `results` cannot run in a step."""
+
 
 class TaskMetric:
     """A Keras metric for one task. Its result is NaN until it has seen a label.
@@ -73,14 +79,21 @@ class TaskMetric:
         except ValueError as error:
             raise ValueError(
                 f"`metrics` for task {task.name!r} must be Keras metrics, their names, or "
-                f"functions that suit a {task.kind} task. Received: {identifier!r}."
+                f"functions that suit a {task.kind} task, or among {list(task.all_scores)}. "
+                f"Received: {identifier!r}."
             ) from error
+        self.is_on_host = isinstance(self.metric, SampledScore)
+        if weighted and self.is_on_host:
+            task.refuse(
+                f"has {identifier!r} in `weighted_metrics`, which takes no weights",
+                "Move it to `metrics`.",
+            )
         self.term, self.weighted, self.is_by_name = term, weighted, isinstance(identifier, str)
         self.name = identifier if self.is_by_name else _stable_name(self.metric)
         self.key = f"{task.name}_{self.name}"
         self._seen = metrics.Sum(name="labels_seen", dtype="float32")
         source = keras_internals.wrapped_function(self.metric)
-        self._is_stock = getattr(source, "__module__", "").startswith(("keras.", "mtl_keras."))
+        self._is_stock = is_known(source)
         spelling = getattr(source, "__name__", type(source).__name__).lower()
         self._is_sparse = "sparse" in spelling or getattr(source, "sparse_y_true", False)
         if not keras_internals.is_built(self.metric):
@@ -89,13 +102,30 @@ class TaskMetric:
             self.metric.reset_state()
         self.leaves_out, self._weighs_each_unit = True, _is_confusion_metric(self.metric)
         is_stock_class = self._is_stock and source is self.metric
+        if isinstance(self.metric, ScoreMetric):
+            return
+        if self._is_stock and task.label_units not in (0, task.units):
+            task.refuse(
+                f"has the metric {self.name!r}, which needs labels shaped like the predictions",
+                f"Use one of {list(task.all_scores)}, with `metrics` as a dict by task.",
+            )
         if not is_stock_class or self.metric.get_config().get("axis", -1) != -1:
             self._find_how_to_leave_out()
 
     @property
     def mode(self) -> str | None:
         """For a callback that monitors this metric: "min", "max", or None if it is unknown."""
+        if self.is_by_name and (score := self.term.task.all_scores.get(self.name)):
+            return score.direction
         return "max" if type(self.metric) is AUC else keras_internals.monitor_mode(self.metric)
+
+    @property
+    def is_one_number(self) -> bool:
+        """False for a metric that gives a dict, or a figure for each class."""
+        if self.is_by_name and self.name in self.term.task.all_scores:
+            return True
+        result = self.metric.result()
+        return not isinstance(result, Mapping) and not getattr(result, "shape", ())
 
     @property
     def trackers(self) -> list[keras.Metric]:
@@ -118,7 +148,7 @@ class TaskMetric:
         has_units = len(weights.shape) == len(predictions.shape) > 1
         if type(self.metric) is AUC:
             weights = align(weights, predictions, ops.min)
-        elif has_units and self.term.task.kind != "multiclass":
+        elif has_units and not isinstance(self.metric, ScoreMetric):
             if _treats_units_alike(self.metric):
                 labels, predictions = (ops.reshape(v, (-1, 1)) for v in (labels, predictions))
                 weights = ops.ravel(weights)
@@ -132,10 +162,12 @@ class TaskMetric:
 
     def _labels_and_predictions(self, measured: Measurement) -> tuple[Tensor, Tensor]:
         term, labels, predictions = self.term, measured.labels, measured.predictions
-        if type(self.metric) is AUC:
+        if isinstance(self.metric, AUC | ScoreMetric):
             predictions = probabilities(term, predictions)
-        if term.task.kind != "multiclass":
+        if not term.task.has_class_ids:
             return labels, predictions
+        if isinstance(self.metric, ScoreMetric):
+            return measured.class_ids, predictions
         if getattr(self.metric, "sparse_y_pred", False):
             predictions = ops.argmax(predictions, axis=-1)
         if not self._is_stock:
@@ -184,15 +216,22 @@ class TaskMetric:
 
 def _resolve(term: Term, identifier: Any, copy: bool) -> keras.Metric:
     task, name = term.task, identifier.lower() if isinstance(identifier, str) else None
+    score = task.all_scores.get(identifier) if name else None
+    if score and score.each:
+        return MeanScore(task, identifier)
+    if score and name == "mean_iou" and task.has_class_ids:
+        return metrics.MeanIoU(task.units)
+    if score and not (name in ("accuracy", "auc", *_SHORT_NAMES) and is_known(score.function)):
+        return SampledScore(task, identifier)
     if name in ("accuracy", "acc"):
-        if task.kind == "multiclass":
+        if task.has_class_ids:
             return metrics.SparseCategoricalAccuracy()
         is_one_number = len(term.shape) == 1 or term.shape[-1] == 1
         if is_one_number or (term.is_declared and task.is_classification):
             return metrics.BinaryAccuracy()
         return _Accuracy()
     if name == "auc":
-        if task.kind == "regression" and term.is_declared:
+        if term.is_declared and not task.is_classification:
             raise ValueError("AUC needs classes.")
         return AUC(term.shape[-1] or 1)
     if name in _SHORT_NAMES:

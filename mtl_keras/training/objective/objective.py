@@ -4,8 +4,11 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from mtl_keras.tasks import Task
-from mtl_keras.training.graph.graph import Value, logits_of
+import keras
+
+from mtl_keras.tasks import Task, Undeclared
+from mtl_keras.tasks.regression import FOR_POSITIVE
+from mtl_keras.training.graph.graph import Value, logits_of, origin, parameters_of
 from mtl_keras.training.graph.outputs import Output
 from mtl_keras.training.objective.losses import TaskLoss
 from mtl_keras.training.objective.scales import TargetScale
@@ -20,7 +23,7 @@ class Term:
     Attributes:
         task: With what its loss says about it, if it was declared by name only.
         is_declared: False if it was, and so takes its conventions from Keras.
-        raw: The logits, or the prediction in standard units, where the graph has them.
+        raw: Where the graph has them: logits, a head's parameters, or standardised predictions.
         scale: Set if the loss is computed in standard units.
         chain: For an entire-space task, the terms that it is conditional on, nearest first.
     """
@@ -37,6 +40,17 @@ class Term:
     @property
     def shape(self) -> Shape:
         return self.output.value.symbol.shape
+
+    @property
+    def has_kind(self) -> bool:
+        """Whether the form of its labels is known, from its declaration or from its loss."""
+        return not isinstance(self.task, Undeclared)
+
+    @property
+    def last_layer(self) -> Any:
+        """What makes its predictions, or None if they are an input of the model."""
+        call = origin(self.output.value).call
+        return call and call.operation
 
     @property
     def reads(self) -> list[Value]:
@@ -67,13 +81,31 @@ class Objective:
             if term.task.entire_space:
                 term.chain = self._chain(term)
 
+    def refuse_negative_predictions(self) -> None:
+        """Refuses a loss that needs positive predictions on an output that can be anything."""
+        for term in self.terms:
+            is_linear = getattr(term.last_layer, "activation", None) is keras.activations.linear
+            if (
+                term.loss.needs_positive
+                and term.is_declared
+                and is_linear
+                and not term.task.is_linked
+            ):
+                term.task.refuse(
+                    f"has the loss {term.loss.name}, which needs positive predictions, but its "
+                    "output can be negative",
+                    FOR_POSITIVE,
+                )
+
     def _term(self, structure: Structure, task: Task, identifier: Any) -> Term:
         output = structure.output(task.name)
         shape = output.value.symbol.shape
         loss = TaskLoss(task, identifier, len(shape))
         scale = structure.scales.get(task.name) if loss.standardizes else None
         raw = None
-        if loss.activation:
+        if loss.is_own:
+            raw = parameters_of(output.value)
+        elif loss.activation:
             raw = logits_of(output.value, loss.activation)
             if raw:
                 loss.use_logits()
@@ -82,7 +114,8 @@ class Objective:
         elif scale and scale.in_head:
             raw = logits_of(output.value, "linear")
         described = loss.describe(task, shape[-1]) if len(shape) > 1 and shape[-1] else task
-        return Term(len(self.terms), described, task.kind != "custom", loss, output, raw, scale)
+        is_declared = not isinstance(task, Undeclared)
+        return Term(len(self.terms), described, is_declared, loss, output, raw, scale)
 
     def _chain(self, term: Term) -> list[Term]:
         by_name = dict(zip(self.names, self.terms, strict=True))

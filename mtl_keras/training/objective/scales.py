@@ -43,8 +43,8 @@ class TargetScale:
             held = [keras.Variable(s, dtype="float32", trainable=False) for s in starts]
             self.variables = held
         self.mean, self.std, self._fitted = held
-        if task.mean is not None:
-            self._set(task.mean, task.std, fitted=True)
+        if task.statistics:
+            self._set(*task.statistics, fitted=True)
 
     @property
     def is_fitted(self) -> bool:

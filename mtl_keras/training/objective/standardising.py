@@ -1,68 +1,51 @@
-"""Takes the statistics of standardised targets from the training data."""
+"""Takes the statistics of standardised targets from the training labels."""
 
-import itertools
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import keras
 import numpy as np
 
-from mtl_keras.training.data.base import Source
-from mtl_keras.training.data.label_values import refuse
 from mtl_keras.training.data.labels import ByTask
 from mtl_keras.training.objective.objective import Term
 from mtl_keras.training.objective.scales import Moments, TargetScale
 
-# Of a stream that cannot be read twice, at most this much is held back.
-_MOST_BATCHES, _MOST_ENTRIES = 4096, 2**24
 # Chebyshev's bound: with the right statistics, at most 0.1% of labels lie this far out.
 _FAR = 32
 _FIX = "pass `mean=` and `std=` to Task.regression."
 
 
-def fit_scales(
-    terms: Sequence[Term], trained: Sequence[Term], source: Source, steps: int | None = None
-) -> list[TargetScale]:
-    """Fits each scale that has no statistics yet, and returns those.
+class Standardising:
+    """Fits each scale that has no statistics yet."""
 
-    Args:
-        trained: The terms that must have labels.
-        steps: How many batches training will take, if that is known.
-    """
-    waiting = {t: t.scale for t in terms if t.scale and not t.scale.is_fitted}
-    if not waiting:
-        return []
-    moments = {term: Moments(term.task.units) for term in waiting}
-    # Where training is limited to some steps, a source of unknown length may be endless.
-    is_whole = source.can_preview_all and (source.num_batches is not None or steps is None)
-    batches, count = source.preview() if is_whole else _first_batches(source, steps), 0
-    for batch in batches:
-        count += 1
-        for term, own in moments.items():
-            own.add(batch[1][term.task.name])
-    found = {term: own for term, own in moments.items() if own.count.any()}
-    for term in (term for term in trained if term in waiting and term not in found):
-        problem = f"has no label in the first {count} batches, so it cannot be standardised"
-        refuse(term.task, problem, f"If its labels come later, {_FIX}")
-    for term, own in found.items():
-        waiting[term].fit(own)
-    if found and not is_whole:
-        source.reader.checks.append(_DriftCheck({term: waiting[term] for term in found}))
-    return [waiting[term] for term in found]
+    def __init__(self, terms: Sequence[Term]) -> None:
+        self.scales = {t: t.scale for t in terms if t.scale and not t.scale.is_fitted}
+        self._moments = {term: Moments(scale.mean.shape[0]) for term, scale in self.scales.items()}
+        self._batches = 0
 
+    def add(self, labels: ByTask) -> None:
+        self._batches += 1
+        for term, own in self._moments.items():
+            own.add(labels[term.task.name])
 
-def _first_batches(source: Source, steps: int | None) -> Iterator[tuple[Any, ...]]:
-    entries = 0
-    for batch in itertools.islice(source.preview(), min(steps or _MOST_BATCHES, _MOST_BATCHES)):
-        yield batch
-        shapes = (getattr(leaf, "shape", ()) for leaf in keras.tree.flatten(batch))
-        entries += sum(math.prod(size or 1 for size in shape) for shape in shapes)
-        if entries > _MOST_ENTRIES:
-            return
+    def finish(self, trained: Sequence[Term]) -> None:
+        """The `trained` terms must have had labels."""
+        for term in [term for term, own in self._moments.items() if not own.count.any()]:
+            if term in trained:
+                term.task.refuse(
+                    f"has no label in the first {self._batches} batches, so it cannot be "
+                    "standardised",
+                    f"If its labels come later, shuffle the stream or {_FIX}",
+                )
+            del self.scales[term]
+        for term, scale in self.scales.items():
+            scale.fit(self._moments[term])
+
+    def undo(self) -> None:
+        for scale in self.scales.values():
+            scale.forget()
 
 
-class _DriftCheck:
+class DriftCheck:
     """Stops a stream whose first batches turn out to have been unlike the rest."""
 
     def __init__(self, scales: Mapping[Term, TargetScale]) -> None:
@@ -78,8 +61,7 @@ class _DriftCheck:
             self._counts[term] += (is_far.sum(), np.isfinite(own).sum())
             far, seen = self._counts[term]
             if far > max(100, 0.01 * seen):
-                refuse(
-                    term.task,
+                term.task.refuse(
                     f"was standardised on the stream's first batches, to a mean of {mean[0]:.3g} "
                     f"and a deviation of {std[0]:.3g}, but later labels such as "
                     f"{own[is_far][0]:.3g} lie far outside these",

@@ -30,12 +30,15 @@ def trial_batches(term: Term) -> Iterator[tuple[Measurement, Measurement]]:
         arrays = (labels, predictions, mask)
         return _batch(*(array[:_LABELLED] for array in arrays)), _batch(*arrays)
 
-    if term.task.kind != "multiclass":
+    if term.task.label_units:
+        yield batches(rng.uniform(0.1, 0.9, (*shape[:-1], term.task.label_units)), shape[:-1])
+        return
+    if not term.task.has_class_ids:
         yield batches((predictions > 0.5) == is_right, shape)
     if len(shape) > 1:
         ids = np.where(is_right, predictions, -predictions).argmax(axis=-1)
         yield batches(ids, ids.shape)
-        if term.task.kind == "multiclass":
+        if term.task.has_class_ids:
             yield batches(ids[..., None] == np.arange(shape[-1]), ids.shape)
 
 
