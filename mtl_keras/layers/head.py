@@ -44,11 +44,6 @@ class Head(keras.layers.Dense):
         self.rescale, self.return_standard = rescale, return_standard
 
     @property
-    def target_units(self) -> int:
-        """How many means and deviations it needs."""
-        return self.units
-
-    @property
     def biases(self) -> list[keras.Variable]:
         """The trainable weights that no feature multiplies."""
         return [self.bias] if self.use_bias else []
@@ -66,21 +61,19 @@ class Head(keras.layers.Dense):
 
     def build(self, input_shape: Shape) -> None:
         if self.rescale:  # First, since a Dense with LoRA takes no more weights once it is built.
-            shape = (self.target_units,)
-            self.mean = self.add_weight(shape, "zeros", trainable=False, name="mean")
-            self.std = self.add_weight(shape, "ones", trainable=False, name="std")
+            self.mean = self.add_weight((self.units,), "zeros", trainable=False, name="mean")
+            self.std = self.add_weight((self.units,), "ones", trainable=False, name="std")
             self.fitted = self.add_weight((), "zeros", trainable=False, name="fitted")
         super().build(input_shape)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         standard = super().call(inputs)
         outputs = self.finish(standard)
-        outputs = ops.add(self.mean, ops.multiply(self.std, outputs)) if self.rescale else outputs
         return (outputs, standard) if self.return_standard else outputs
 
     def finish(self, dense: Tensor) -> Tensor:
-        """The predictions in standard units."""
-        return dense
+        """The predictions, from the dense layer's outputs."""
+        return ops.add(self.mean, ops.multiply(self.std, dense)) if self.rescale else dense
 
     def compute_output_shape(self, input_shape: Shape) -> Any:
         shape = super().compute_output_shape(input_shape)
@@ -116,10 +109,6 @@ class LinkedHead(Head):
         self.task = task
 
     @property
-    def target_units(self) -> int:
-        return self.task.label_units or self.task.units
-
-    @property
     def biases(self) -> list[keras.Variable]:
         return [*super().biases, self.constants] if self.task.num_constants else super().biases
 
@@ -132,7 +121,7 @@ class LinkedHead(Head):
         return self.link(join(dense, self.constants) if self.task.num_constants else dense)
 
     def link(self, parameters: Tensor) -> Tensor:
-        return self.task.link(parameters)
+        return self.task.link(super().finish(parameters))
 
     def compute_output_shape(self, input_shape: Shape) -> Any:
         shapes = [(*input_shape[:-1], units) for units in (self.task.units, self.units)]

@@ -46,7 +46,7 @@ class Task:
         label_rule: The sentence that explains `is_valid` in an error.
         num_classes: How many classes a label chooses among, if any.
         has_class_ids: Whether a label picks one of the units.
-        is_standardized: Whether the head and the loss work on `(label - mean) / std`.
+        is_standardized: Whether the loss gets labels and parameters as `(value - mean) / std`.
 
     Example:
         >>> tasks = [mtl.Task.binary("click"), mtl.Task.regression("spend", given="click")]
@@ -135,6 +135,10 @@ class Task:
     def count_classes(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """For a kind with classes, each one's total weight, with the classes on the first axis."""
         raise NotImplementedError
+
+    def spreads(self, labels: np.ndarray) -> Any:
+        """For a standardised kind, a factor on each unit's deviation, from standardised labels."""
+        return 1.0
 
     def check_loss(self, loss: Any, name: str) -> None:
         """May refuse a loss that `compile` was given for this task."""

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import numbers
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -68,4 +69,17 @@ class Quantile(Task):
         return ops.mean(slopes * errors, axis=-1)
 
     def starting_bias(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return np.quantile(labels[:, 0], self.quantiles, weights=weights, method="inverted_cdf")
+        columns = np.broadcast_to(labels, (len(labels), self.units)).T
+        find = functools.partial(np.quantile, weights=weights, method="inverted_cdf")
+        return np.array(list(map(find, columns, np.ravel(self.quantiles))))
+
+    def spreads(self, labels: np.ndarray) -> np.ndarray:
+        """How widely the labels lie around each quantile, beside a normal distribution's.
+
+        A skewed target's low quantiles lie so close together that steps at the scale of its
+        deviation would jump past them.
+        """
+        levels = np.ravel(self.quantiles)
+        ends = levels + np.outer([-0.5, 0.5], np.minimum(levels, 1 - levels))
+        normal = np.vectorize(statistics.NormalDist().inv_cdf)(ends)
+        return (np.ptp(np.quantile(labels, ends), axis=0) / np.ptp(normal, axis=0)).clip(0.1, 4)

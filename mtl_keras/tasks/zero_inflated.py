@@ -8,11 +8,9 @@ from keras import ops
 from mtl_keras.saving import register
 from mtl_keras.tasks.base import Task
 from mtl_keras.tasks.binary import with_unseen
-from mtl_keras.tasks.count import exp
+from mtl_keras.tasks.count import excess, exp
 from mtl_keras.tasks.scores import OF_NUMBERS, mean_of, of_numbers
 from mtl_keras.types import Tensor
-
-_LEAST_SIGMA, _MOST_SIGMA = 0.05, 3.0
 
 
 @register
@@ -20,16 +18,18 @@ _LEAST_SIGMA, _MOST_SIGMA = 0.05, 3.0
 class ZeroInflated(Task):
     """Amounts of 0 or more. Predicts their mean. Takes `Task`'s arguments.
 
-    An amount is above 0 with probability p, and then log-normal, so that its mean is
-    p exp(mu + sigma^2 / 2). Wang, Liu and Miao 2019, "A Deep Probabilistic Model for Customer
-    Lifetime Value Prediction".
+    The head computes the logit of p = P(y > 0), and the logarithm of m, the mean of the amounts
+    above 0. It predicts p m. The loss is the cross-entropy of y > 0, plus for y > 0 half the gamma
+    deviance, y / m - 1 - log(y / m). That is least at the true mean whatever the tail's shape,
+    which a log-normal likelihood is not. Cragg 1971, "Some Statistical Models for Limited
+    Dependent Variables"; Manning and Mullahy 2001, "Estimating Log Models".
 
     Example:
         >>> mtl.Task.zero_inflated("spend").head(keras.Input((8,))).shape
         (None, 1)
     """
 
-    kind, head_units = "zero_inflated", 3
+    kind, head_units = "zero_inflated", 2
     label_rule = "Amounts must be finite numbers, 0 or more."
     scores = of_numbers("rmse", "mae", "spearman", "calibration")
     more_scores = OF_NUMBERS
@@ -38,27 +38,15 @@ class ZeroInflated(Task):
         return labels >= 0
 
     def link(self, parameters: Tensor) -> Tensor:
-        logit, mu, sigma = _split(parameters)
-        return ops.sigmoid(logit) * exp(mu + ops.square(sigma) / 2)
+        return ops.sigmoid(parameters[..., :1]) * exp(parameters[..., 1:])
 
     def loss(self, labels: Tensor, parameters: Tensor) -> Tensor:
-        logit, mu, sigma = _split(parameters)
         is_above = ops.cast(labels > 0, "float32")
-        errors = (ops.log(ops.where(labels > 0, labels, 1.0)) - mu) / sigma
-        # Without the constants, it has no unit and is never negative, as some balancers need.
-        of_amount = ops.log(sigma / _LEAST_SIGMA) + ops.square(errors) / 2
-        return ops.binary_crossentropy(is_above, logit, from_logits=True) + is_above * of_amount
+        of_zeros = ops.binary_crossentropy(is_above, parameters[..., :1], from_logits=True)
+        log_ratios = ops.log(ops.where(labels > 0, labels, 1.0)) - parameters[..., 1:]
+        return of_zeros + is_above * excess(log_ratios)
 
     def starting_bias(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
         above = weights * (labels > 0)
         no, yes = with_unseen(np.array([(weights - above).sum(), above.sum()]), weights)
-        logs = np.log(np.where(labels > 0, labels, 1))
-        mu = mean_of(logs, above)
-        sigma = np.sqrt(mean_of(np.square(logs - mu), above))
-        share = ((sigma - _LEAST_SIGMA) / (_MOST_SIGMA - _LEAST_SIGMA)).clip(0.01, 0.99)
-        return np.array([np.log(yes / no), *mu, *np.log(share / (1 - share))])
-
-
-def _split(parameters: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    logit, mu, share = ops.split(parameters, 3, axis=-1)
-    return logit, mu, _LEAST_SIGMA + (_MOST_SIGMA - _LEAST_SIGMA) * ops.sigmoid(share)
+        return np.log([yes / no, mean_of(labels, above).item() or 1])

@@ -12,9 +12,10 @@ from mtl_keras.training.backend import backend
 from mtl_keras.training.data.base import Source
 from mtl_keras.training.data.labels import ByTask
 from mtl_keras.training.data.sources import Arrays
-from mtl_keras.training.objective.biases import StartingBiases, entries
+from mtl_keras.training.objective.biases import StartingBiases
 from mtl_keras.training.objective.objective import Term
-from mtl_keras.training.objective.standardising import DriftCheck, Standardising
+from mtl_keras.training.objective.samples import entries
+from mtl_keras.training.objective.standardising import Standardising
 from mtl_keras.training.steps import Steps
 
 # Of a stream that is not read to its end, at most this much is looked at first.
@@ -49,7 +50,7 @@ def started(
             saw_all = preview.saw_all
         scales.finish(trained)
         if scales.scales and not saw_all:
-            source.reader.checks.append(DriftCheck(scales.scales))
+            source.reader.checks.append(scales.drift_check())
         biases.finish(compilation.structure.scales, saw_all)
         yield
     except Exception:

@@ -11,8 +11,9 @@ from mtl_keras import frames
 def as_array(values: Any, owner: str = "An array") -> np.ndarray:
     if keras.ops.is_tensor(values):
         values = keras.ops.convert_to_numpy(values)
-    if np.ma.isMaskedArray(values):
-        values = values.astype(float if values.dtype.kind in "biuf" else object).filled(np.nan)
+    if isinstance(values, np.ma.MaskedArray):
+        wide = values.astype(float if values.dtype.kind in "biuf" else object)
+        values = np.ma.filled(wide, np.nan)
     is_list = isinstance(values, list | tuple)
     try:
         array = np.asarray(frames.to_pandas(values))

@@ -23,20 +23,22 @@ class FusedForward(Forward):
             if len(group) == 1:
                 super().run_calls([dropout.substitute(group[0])], values, training, read)
             else:
-                inputs = [read(call, call.inputs[0]) for call in group]
-                values.update(self._run_as_one(group, inputs, training))
+                values.update(self._run_as_one(group, read, training))
 
     def measure(
         self, operands: Mapping[Term, Operands], reshape: Reshape | None
     ) -> tuple[Tensor, Measurements]:
         return losses.measure_alike(operands, reshape, self._stacks)
 
-    def _run_as_one(
-        self, calls: Sequence[Call], inputs: Sequence[Tensor], training: bool
-    ) -> Values:
+    def _run_as_one(self, calls: Sequence[Call], read: Read, training: bool) -> Values:
         training = training if calls[0].training is None else calls[0].training
         alike = [call.operation for call in calls]
-        outputs, logits = layers.run_together(alike, inputs, training, self._stacks)
+        inputs = [read(call, call.inputs[0]) for call in calls]
+        if layers.is_mixture(calls[0]):
+            experts = [read(call, call.inputs[1]) for call in calls]
+            outputs = logits = layers.mix_together(inputs, experts, self._stacks)
+        else:
+            outputs, logits = layers.run_together(alike, inputs, training, self._stacks)
         parts = zip(calls, self._stacks.split(outputs, len(calls)), strict=True)
         results = {call.outputs[0]: part for call, part in parts}
         if any(call.logits for call in calls):

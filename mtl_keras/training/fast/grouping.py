@@ -45,7 +45,7 @@ class Grouping:
         """Equal for calls that can run as one; None for a call that must run alone."""
         has_options = any(option is not None for option in keras.tree.flatten(call.node.kwargs))
         takes_one_tensor = len(call.node.args) == len(call.inputs) == 1 and not has_options
-        if self.sharing.graph.has_masks or not takes_one_tensor:
+        if self.sharing.graph.has_masks or not (takes_one_tensor or layers.is_mixture(call)):
             return None
         # State must see its calls in order, and another layer might assign to a shared weight.
         if any((self._owners if w.trainable else self._uses)[id(w)] > 1 for w in call.weights):
@@ -54,4 +54,4 @@ class Grouping:
         # A layer that no loss reaches must get no gradient, rather than a gradient of 0.
         is_trained = bool(self.sharing.users[call])
         rows = self._origins.get(call.inputs[0], call)  # A stage may have calls of its own making.
-        return settings and (settings, call.training, rows, is_trained)
+        return settings and (settings, call.training, rows, is_trained, *call.inputs[1:])

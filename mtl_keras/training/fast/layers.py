@@ -10,10 +10,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from mtl_keras.layers import Gate, Head
+from mtl_keras.layers import Gate, Head, Mixture
 from mtl_keras.layers.head import LinkedHead, join
 from mtl_keras.saving import is_known
 from mtl_keras.training.fast.stacks import Stacks, task_key
+from mtl_keras.training.graph.graph import Call
 from mtl_keras.types import Tensor
 
 # Wider layers are efficient alone, and copying their kernels at every step would only cost.
@@ -30,6 +31,20 @@ def fusion_key(layer: Any, x: keras.KerasTensor) -> object:
     return settings and (type(layer), layer.trainable, x.shape[1], settings)
 
 
+def is_mixture(call: Call) -> bool:
+    """Whether it mixes vectors. Such calls can run as one if their experts are the same."""
+    if type(call.operation) is not Mixture:
+        return False
+    return len(call.inputs[1].symbol.shape) == 3 and call.inputs[1].symbol.dtype == "float32"
+
+
+def mix_together(weights: Sequence[Tensor], experts: Sequence[Tensor], stacks: Stacks) -> Tensor:
+    if any(own is not experts[0] for own in experts):  # Each task differentiates its own copy.
+        return ops.sum(stacks.join(weights)[..., None] * stacks.join(experts), axis=-2)
+    by_row = ops.transpose(stacks.join(weights), (1, 0, 2))
+    return ops.transpose(ops.matmul(by_row, experts[0]), (1, 0, 2))
+
+
 def run_together(
     layers: Sequence[Any], inputs: Sequence[Tensor], training: bool, stacks: Stacks
 ) -> tuple[Tensor, Tensor]:
@@ -37,12 +52,13 @@ def run_together(
     first = layers[0]
     if isinstance(first, keras.layers.Dense):
         logits = _affine(layers, inputs, stacks)
-        if isinstance(first, LinkedHead) and first.task.num_constants:
+        task = first.task if isinstance(first, LinkedHead) else None
+        if task and task.num_constants:
             logits = join(logits, _stacked(layers, "constants"))
-        outputs = (first.link if isinstance(first, LinkedHead) else first.activation)(logits)
+        outputs = first.activation(logits)
         if isinstance(first, Head) and first.rescale:
             outputs = _stacked(layers, "mean") + _stacked(layers, "std") * outputs
-        return outputs, logits
+        return task.link(outputs) if task else outputs, logits
     if isinstance(first, Gate):
         logits = _affine(layers, inputs, stacks)
         return ops.softmax(logits), logits
@@ -140,5 +156,6 @@ _SETTINGS: dict[type, Callable[[Any], object]] = {
     keras.layers.BatchNormalization: _normalization,
     keras.layers.Activation: _activation,
     keras.layers.ReLU: lambda layer: (layer.max_value, layer.negative_slope, layer.threshold),
+    Mixture: lambda layer: True,
     Gate: lambda layer: layer.num_experts if layer.num_experts > 1 else None,
 }

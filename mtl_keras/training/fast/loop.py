@@ -23,6 +23,8 @@ _MOST_STEPS_A_CALL = 64
 _MANY_BATCHES = 16
 _FEW_ENTRIES = 2**20
 _LIGHT_ENTRIES = 2**17
+# A loop hands on every variable. With more weights, that takes longer than short epochs win back.
+_MANY_WEIGHTS = 1000
 _BATCH_HOOKS = [
     f"on_{phase}batch_{moment}" for phase in ("", "train_", "test_") for moment in ("begin", "end")
 ]
@@ -124,6 +126,8 @@ class Loop(abc.ABC):
         entries = entries_a_step(step, batches.size)
         has_filters = any(len(weight.shape) > 2 for weight in self.model.weights)
         batches.is_light = entries < _LIGHT_ENTRIES and not has_filters
+        is_short = batches.num_batches <= _MOST_STEPS_A_CALL
+        batches.loop_pays = not (is_short and len(step.updates.weights) > _MANY_WEIGHTS)
         is_cheap = entries < _FEW_ENTRIES or batches.num_batches >= _MANY_BATCHES
         batches.fills = is_cheap and admits_filler(step, phase.training, self.draws_by_position)
         return batches

@@ -28,14 +28,21 @@ def apply(
         or any(weight.constraint or weight.overwrite_with_gradient for weight in weights)
     )
     is_graph = not (tf.executing_eagerly() or keras_internals.is_inside_xla())
-    if any(map(is_sparse, gradients)) or not (is_only_adam and is_graph):
+    if not (is_only_adam and is_graph):
         backend.apply(fuse(when=None), gradients, weights, when)
         return
     # Here a condition around the step would be much of a small model's tracing and running.
     decay = optimizer.weight_decay and tf.where(when, float(optimizer.weight_decay), 0.0)
     fused = fuse(when=when, weight_decay=decay)
     zero = functools.cache(lambda dtype: tf.zeros((), dtype))
-    fused.apply([g if g is None else tf.where(when, g, zero(g.dtype)) for g in gradients], weights)
+
+    def if_accepted(gradient: Tensor) -> Tensor:
+        if is_sparse(gradient):
+            values = if_accepted(gradient.values)
+            return tf.IndexedSlices(values, gradient.indices, gradient.dense_shape)
+        return gradient if gradient is None else tf.where(when, gradient, zero(gradient.dtype))
+
+    fused.apply(list(map(if_accepted, gradients)), weights)
     optimizer.iterations.assign_sub(tf.cast(~when, optimizer.iterations.dtype))
 
 
@@ -46,18 +53,20 @@ class _FusedAdam(keras.optimizers.Adam):
     def update_step(self, gradient: Tensor, variable: tf.Variable, learning_rate: Tensor) -> None:
         mean, square = (moment.value for moment in keras_internals.adam_moments(self, variable))
         gradient = tf.cast(gradient, variable.dtype)
+        scalars = self._scalars(learning_rate, variable.dtype)
         if not is_sparse(gradient):
             handles = {"var": variable.handle, "m": mean.handle, "v": square.handle}
-            scalars = self._scalars(learning_rate, variable.dtype)
             tf.raw_ops.ResourceApplyAdam(**handles, grad=gradient, **scalars)
             return
         # A table's gradient is never made dense: decay every row, then add to those in use.
         betas = self.beta_1, self.beta_2
         additions = adam.next_moments(0.0, 0.0, gradient.values, *betas)
-        for moment, beta, addition in zip((mean, square), betas, additions, strict=True):
-            moment.assign(moment * beta)
+        for moment, beta, addition in zip(
+            (mean, square), ("beta1", "beta2"), additions, strict=True
+        ):
+            moment.assign(moment * scalars[beta])
             moment.scatter_add(tf.IndexedSlices(addition, gradient.indices))
-        step, rate = (tf.cast(v, variable.dtype) for v in (self.iterations + 1, learning_rate))
+        step, rate = tf.cast(self.iterations + 1, variable.dtype), scalars["lr"]
         variable.assign_sub(adam.decrement(mean, square, step, rate, *betas, self.epsilon))
 
     def _scalars(self, rate: Tensor, dtype: tf.DType) -> dict[str, Tensor]:

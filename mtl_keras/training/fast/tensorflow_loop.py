@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import tensorflow as tf
@@ -81,7 +82,7 @@ class BackendLoop(Loop):
             return logs()
 
         # One short batch an epoch is not worth compiling for, unless the user asks.
-        run_rest = self._traced(lambda batch: step(unpack(batch)), model.jit_compile)
+        run_single = self._traced(lambda batch: step(unpack(batch)), model.jit_compile)
         logs_now, constant = self._traced(logs), functools.cache(tf.constant)
 
         def execute(iterator: Any) -> Logs:
@@ -95,10 +96,13 @@ class BackendLoop(Loop):
                 return run_one(given)
             if given.stacked and len(tf.nest.flatten(given.stacked)[0]) == 1 and not xla:
                 return run_only(_tensors(given.stacked))
-            if given.stacked:
+            if given.stacked and not (xla or given.loop_pays):
+                for index in range(given.used):
+                    run_single(_tensors(tf.nest.map_structure(itemgetter(index), given.stacked)))
+            elif given.stacked:
                 run_stacked(_tensors(given.stacked), constant(int(given.used)), given.is_light)
             if given.rest:
-                run_rest(_tensors(given.rest))
+                run_single(_tensors(given.rest))
             return logs_now()
 
         return execute

@@ -8,11 +8,8 @@ import numpy as np
 from mtl_keras.layers.head import Head
 from mtl_keras.training.data.labels import ByTask
 from mtl_keras.training.objective.objective import Term
+from mtl_keras.training.objective.samples import Sample, entries
 from mtl_keras.training.objective.scales import TargetScale
-
-# Beyond its share of this many numbers, a task's labels are sampled.
-_MOST_NUMBERS, _LEAST_SHARE = 2**24, 2**16
-Entries = tuple[np.ndarray, np.ndarray]
 
 
 class StartingBiases:
@@ -28,7 +25,7 @@ class StartingBiases:
         self._started: list[tuple[keras.Variable, np.ndarray]] = []
         # A loss of the user's own may read a number as anything, such as a logarithm.
         self.samples = {
-            term: _Sample(max(_MOST_NUMBERS // len(terms), _LEAST_SHARE))
+            term: Sample(len(terms))
             for term, head in self._heads.items()
             if all(bias.trainable for bias in head.biases)
             and (term.task.is_classification or term.task.is_linked or not term.loss.is_users)
@@ -59,45 +56,6 @@ class StartingBiases:
         for bias, start in self._started:
             if np.array_equal(bias.numpy(), start):  # Or else a callback has set it since.
                 bias.assign(-np.zeros(bias.shape))
-
-
-def entries(term: Term, labels: np.ndarray, weights: np.ndarray | None = None) -> Entries:
-    """The labelled rows or positions, and a weight for each label. Missing labels become 0."""
-    task = term.task
-    are_vectors = task.has_vectors(labels.shape, term.shape)
-    counts = ~np.isnan(labels[..., 0] if are_vectors else labels)
-    weights = counts.astype("float32") if weights is None else (counts.T * weights.T).T
-    last = () if task.has_class_ids and not are_vectors else labels.shape[-1:]
-    labels, weights = labels.reshape(-1, *last), weights.reshape(-1, *() if are_vectors else last)
-    kept = weights > 0 if weights.ndim == 1 else weights.any(axis=1)
-    return np.nan_to_num(labels[kept]), weights[kept]
-
-
-class _Sample:
-    """Entries, each of which is kept with the same chance."""
-
-    def __init__(self, most: int) -> None:
-        self._most, self._size, self._chance = most, 0, 1.0
-        self._parts: list[Entries] = []
-        self._rng = np.random.default_rng(0)
-
-    def add(self, more: Entries) -> None:
-        self._parts.append(self._thinned(more, self._chance))
-        self._size += self._parts[-1][0].size
-        if self._size > self._most:
-            share = self._most / self._size / 2
-            self._parts = [self._thinned(part, share) for part in self._parts]
-            self._size, self._chance = self._most // 2, self._chance * share
-
-    def joined(self) -> Entries:
-        labels, weights = (
-            np.concatenate(own, dtype=float) for own in zip(*self._parts, strict=True)
-        )
-        return labels, weights
-
-    def _thinned(self, part: Entries, chance: float) -> Entries:
-        kept = self._rng.random(len(part[0]), "float32") < chance
-        return part[0][kept], part[1][kept]
 
 
 def _start(term: Term, head: Head, parameters: np.ndarray) -> None:

@@ -16,6 +16,12 @@ class Moments:
     def __init__(self, units: int) -> None:
         self.count, self.mean, self.squares = np.zeros((3, units))
 
+    @property
+    def std(self) -> np.ndarray:
+        """A deviation of 0 counts as 1."""
+        std = np.sqrt(self.squares.clip(0) / self.count.clip(1))
+        return np.where(std > 0, std, 1)
+
     def add(self, labels: np.ndarray) -> None:
         """Takes more labels, with NaN in them."""
         labels = labels.reshape(-1, len(self.mean)).astype("float64")
@@ -50,14 +56,13 @@ class TargetScale:
     def is_fitted(self) -> bool:
         return bool(self._fitted.numpy())
 
-    def fit(self, moments: Moments) -> None:
-        std = np.sqrt(moments.squares.clip(0) / moments.count.clip(1))
-        self._set(moments.mean, np.where(std > 0, std, 1), fitted=True)
+    def fit(self, mean: np.ndarray, std: np.ndarray) -> None:
+        self._set(mean, std, fitted=True)
 
     def forget(self) -> None:
-        self._set(np.zeros(self.mean.shape), np.ones(self.std.shape), fitted=False)
+        self._set(0, 1, fitted=False)
 
     def _set(self, mean: Any, std: Any, fitted: bool) -> None:
-        self.mean.assign(np.asarray(mean, "float32"))
-        self.std.assign(np.asarray(std, "float32"))
+        self.mean.assign(np.full(self.mean.shape, mean, "float32"))
+        self.std.assign(np.full(self.std.shape, std, "float32"))
         self._fitted.assign(float(fitted))

@@ -7,7 +7,8 @@ import numpy as np
 
 from mtl_keras.training.data.labels import ByTask
 from mtl_keras.training.objective.objective import Term
-from mtl_keras.training.objective.scales import Moments, TargetScale
+from mtl_keras.training.objective.samples import Sample, entries
+from mtl_keras.training.objective.scales import Moments
 
 # Chebyshev's bound: with the right statistics, at most 0.1% of labels lie this far out.
 _FAR = 32
@@ -19,13 +20,16 @@ class Standardising:
 
     def __init__(self, terms: Sequence[Term]) -> None:
         self.scales = {t: t.scale for t in terms if t.scale and not t.scale.is_fitted}
-        self._moments = {term: Moments(scale.mean.shape[0]) for term, scale in self.scales.items()}
+        self._moments = {t: Moments(t.task.label_units or t.task.units) for t in self.scales}
+        self._samples = {term: Sample(len(terms)) for term in self.scales if term.task.is_linked}
         self._batches = 0
 
     def add(self, labels: ByTask) -> None:
         self._batches += 1
         for term, own in self._moments.items():
             own.add(labels[term.task.name])
+        for term, sample in self._samples.items():
+            sample.add(entries(term, labels[term.task.name]))
 
     def finish(self, trained: Sequence[Term]) -> None:
         """The `trained` terms must have had labels."""
@@ -38,25 +42,29 @@ class Standardising:
                 )
             del self.scales[term]
         for term, scale in self.scales.items():
-            scale.fit(self._moments[term])
+            mean, std = self._moments[term].mean, self._moments[term].std
+            if term in self._samples:
+                std = std * term.task.spreads((self._samples[term].joined()[0] - mean) / std)
+            scale.fit(mean, std)
+
+    def drift_check(self) -> "_DriftCheck":
+        return _DriftCheck({term: self._moments[term] for term in self.scales})
 
     def undo(self) -> None:
         for scale in self.scales.values():
             scale.forget()
 
 
-class DriftCheck:
+class _DriftCheck:
     """Stops a stream whose first batches turn out to have been unlike the rest."""
 
-    def __init__(self, scales: Mapping[Term, TargetScale]) -> None:
-        self._statistics = {
-            t: (s.mean.numpy().copy(), s.std.numpy().copy()) for t, s in scales.items()
-        }
-        self._counts = {term: np.zeros(2, "int64") for term in scales}
+    def __init__(self, moments: Mapping[Term, Moments]) -> None:
+        self._moments = moments
+        self._counts = {term: np.zeros(2, "int64") for term in moments}
 
     def __call__(self, labels: ByTask, *_: Any) -> None:
-        for term, (mean, std) in self._statistics.items():
-            own = labels[term.task.name]
+        for term, moments in self._moments.items():
+            own, mean, std = labels[term.task.name], moments.mean, moments.std
             is_far = np.abs(own - mean) > _FAR * std
             self._counts[term] += (is_far.sum(), np.isfinite(own).sum())
             far, seen = self._counts[term]
