@@ -149,6 +149,11 @@ def step_with_gradients(jacobian, balancer, loss_weights=None, offset=0.0):
     return -trunk.kernel.numpy()[0]
 
 
+def examples(page):
+    """The code on a page of the manual."""
+    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
 def in_new_process(script, *arguments, backend=BACKEND, **environment):
     """Runs a script that prints JSON on its last line, and returns that."""
     path = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])

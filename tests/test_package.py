@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 
 import mtl_keras as mtl
-from tests.helpers import ROOT, in_new_process, only_tensorflow
+from tests.helpers import ROOT, examples, in_new_process, only_tensorflow
 
 pytestmark = only_tensorflow
 LEVELS = [
@@ -91,10 +91,6 @@ def test_docstring_examples():
     ]
     assert sum(result.failed for result in results) == 0
     assert sum(result.attempted for result in results) > 20
-
-
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
 
 
 @pytest.mark.parametrize(

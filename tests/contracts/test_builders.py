@@ -1,5 +1,6 @@
 """What every public builder must do."""
 
+import inspect
 import shutil
 
 import keras
@@ -7,17 +8,22 @@ import numpy as np
 import pytest
 
 import mtl_keras as mtl
+from mtl_keras import keras_internals
 from tests.contracts.zoo import FUNNELS, OPTIONS, build
 from tests.helpers import (
     BALANCERS,
     GRADIENT_BALANCERS,
     QUICK,
     array,
+    close,
     only_tensorflow,
     with_zero_biases,
 )
 
 every_variant = pytest.mark.parametrize("variant", OPTIONS)
+with_dense_blocks = pytest.mark.parametrize(
+    "variant", [name for name in mtl.models.__all__ if name != "linear"]
+)
 SHARES_NOTHING = ("single_task", "soft_sharing", "linear")
 # Parts of weights' paths that the first task's loss reaches though they are named after another.
 CROSSINGS = {"cross_stitch": ("alpha_block",), "ple": ("alpha_level_1_expert",)}
@@ -118,6 +124,43 @@ def test_it_learns_under_balancers(variant):
     history = with_zero_biases(model).fit(x, y, epochs=15, verbose=0).history
     for task in model.tasks:
         assert history[f"{task.name}_loss"][-1] < 0.75 * history[f"{task.name}_loss"][0]
+
+
+@with_dense_blocks
+def test_towers_may_differ_by_task(variant):
+    model = build(variant, 3, rows=1, tower_units={"alpha": (7, 5), "mu": 9})[0]
+    default = build(variant, 3, rows=1, tower_units={})[0]
+
+    def towers(model, task):
+        return [part.units for part in model.layers if part.name.startswith(f"{task}_tower")]
+
+    assert [towers(model, "alpha"), towers(model, "mu")] == [[7, 5], [9]]
+    expected = inspect.signature(getattr(mtl.models, variant)).parameters["tower_units"].default
+    assert towers(model, "zeta") == towers(default, "zeta") == list(expected)
+    with pytest.raises(ValueError, match=r"`tower_units`.*'alhpa'"):
+        build(variant, rows=1, tower_units={"alhpa": 4})
+
+
+@with_dense_blocks
+def test_each_dense_block_gets_dropout_and_normalization(variant, tmp_path):
+    def count(model, cls):
+        return sum(type(part) is cls for part in keras_internals.parts(model))
+
+    norm = ("batch", "layer")[len(variant) % 2]
+    plain, x, y = build(variant, rows=16, activation="elu")
+    model = build(variant, activation="elu", dropout=0.3, normalization=norm)[0]
+    blocks = sum(
+        getattr(part, "activation", None) is keras.activations.elu
+        for part in keras_internals.parts(plain)
+    )
+    cls = {"batch": keras.layers.BatchNormalization, "layer": keras.layers.LayerNormalization}[norm]
+    assert count(model, keras.layers.Dropout) == blocks > 0
+    assert count(model, cls) - count(plain, cls) == blocks
+    model.compile("adam", run_eagerly=True, jit_compile=False)
+    model.train_on_batch(x, y)
+    model.save(tmp_path / "model.keras")
+    loaded = mtl.load_model(tmp_path / "model.keras")
+    close(loaded(x)["alpha"], array(model(x)["alpha"]))
 
 
 @every_variant

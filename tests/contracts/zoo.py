@@ -42,7 +42,7 @@ def tasks_for(variant, count):
     return [*mixed_tasks(), mtl.Task.multilabel("tags", 2), mtl.Task.regression("beta", 2)][:count]
 
 
-def build(variant, count=2, rows=128):
+def build(variant, count=2, rows=128, **options):
     """Returns the model, its inputs and its labels."""
     tasks = tasks_for(variant, count)
     x, y = data_for(tasks, rows)
@@ -51,4 +51,5 @@ def build(variant, count=2, rows=128):
         y = dict(zip(y, np.cumprod(list(y.values()), axis=0), strict=True))
     if variant == "siamese":
         inputs, x = [inputs, keras.Input((6,), name="other")], [x, -x]
-    return getattr(mtl.models, variant.split(":")[0])(inputs, tasks, **OPTIONS[variant]), x, y
+    builder = getattr(mtl.models, variant.split(":")[0])
+    return builder(inputs, tasks, **OPTIONS[variant] | options), x, y

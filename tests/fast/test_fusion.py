@@ -69,6 +69,23 @@ def test_experts_gates_towers_and_heads_train_as_in_plain_keras(fused):
     assert fused == {"Dense", "BatchNormalization", "ReLU", "Gate", "Head"}
 
 
+@pytest.mark.parametrize("balancer", [None, "upgrad"])
+def test_mixtures_of_the_same_experts_run_as_one(balancer, monkeypatch):
+    sizes, ends, mix = [], [], fused_layers.mix_together
+    monkeypatch.setattr(
+        fused_layers, "mix_together", lambda w, *a: sizes.append(len(w)) or mix(w, *a)
+    )
+    model = mtl.models.mmoe(keras.Input((6,)), TASKS, expert_units=3, tower_units=2)
+    start = model.get_weights()
+    for optimize in (True, False):
+        model.set_weights(start)
+        model.compile("sgd", balancer=balancer, optimize=optimize, **QUICK)
+        model.train_on_batch(*data_for(TASKS, rows=16))
+        ends.append(model.get_weights())
+    assert set(sizes) == {len(TASKS)}
+    same_weights(*ends, 1e-4)
+
+
 @pytest.mark.parametrize(
     "tower",
     [

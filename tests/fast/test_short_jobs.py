@@ -23,6 +23,7 @@ from tests.helpers import (
     raw,
     same_weights,
     small_model,
+    with_zero_biases,
 )
 
 TASKS = mixed_tasks()
@@ -129,13 +130,35 @@ def test_a_seed_gives_the_same_model_alone_as_after_another(traced, takes_turns)
     assert found[0][0].history != found[1][0].history
 
 
-def test_a_bad_batch_leaves_no_trace_in_adam():
+def embedded(tasks):
+    keras.utils.set_random_seed(0)
+    vectors = layers.Embedding(9, 2)(keras.Input((6,), dtype="int32"))
+    return with_zero_biases(mtl.models.shared_bottom(layers.Flatten()(vectors), tasks))
+
+
+@only_tensorflow
+def test_a_model_with_many_weights_trains_alike_without_a_loop_in_its_graph(monkeypatch):
+    ends = []
+    for most in (1000, 0):
+        monkeypatch.setattr("mtl_keras.training.fast.loop._MANY_WEIGHTS", most)
+        model = small_model(TASKS)
+        model.compile("adam")
+        logs = model.fit(X, Y, 4, 2, 0, validation_split=0.3, shuffle=False).history
+        ends.append([*model.get_weights(), *map(np.array, logs.values())])
+    same_weights(*ends)
+
+
+@pytest.mark.parametrize("has_ids", [False, True])
+def test_a_bad_batch_leaves_no_trace_in_adam(has_ids):
+    """The gradient of a table of ids is sparse."""
+    x = np.abs(2 * X).astype("int32") if has_ids else X
     ends, y = [], Y | {"alpha": np.where(np.arange(21) == 9, 1e30, X[:, 0])}
     for rows in (np.arange(21), np.r_[:7, 14:21]):
-        model = small_model([TASKS[0], raw("alpha"), TASKS[2]])
+        tasks = [TASKS[0], raw("alpha"), TASKS[2]]
+        model = embedded(tasks) if has_ids else small_model(tasks)
         model.compile(keras.optimizers.AdamW(0.1, 0.5, global_clipnorm=1), **QUICK)
         with pytest.warns(RuntimeWarning) if len(rows) == 21 else contextlib.nullcontext():
-            model.fit(X[rows], {k: v[rows] for k, v in y.items()}, 7, shuffle=False, verbose=0)
+            model.fit(x[rows], {k: v[rows] for k, v in y.items()}, 7, shuffle=False, verbose=0)
         ends.append([*model.weights, *model.optimizer.variables])
     same_weights(*ends, 0)
 

@@ -297,3 +297,31 @@ def test_convolutional_blocks(builder, pooling):
 def test_impossible_requests_say_what_to_do(make, message):
     with pytest.raises(ValueError, match=message):
         make(keras.Input((6,)))
+
+
+def test_columns_may_differ_by_task():
+    tasks, x = [mtl.Task.binary("zeta"), mtl.Task.binary("alpha")], keras.Input((6,))
+    alone = mtl.models.single_task(x, tasks, bottom_units={"alpha": 5})
+    tied = mtl.models.soft_sharing(
+        x, tasks, column_units={"zeta": (8, 4), "alpha": (8, 6)}, penalty="trace_norm"
+    )
+    assert [alone.get_layer(name).units for name in ("zeta_bottom_2", "alpha_bottom")] == [64, 5]
+    assert [tied.get_layer(f"{task.name}_column_2").units for task in tasks] == [4, 6]
+
+
+@pytest.mark.parametrize(
+    ("builder", "options", "message"),
+    [
+        ("shared_bottom", {"bottom_units": {"zeta": 4}}, "`bottom_units` cannot differ by task"),
+        ("cross_stitch", {"block_units": {"zeta": 4}}, "equally many blocks"),
+        ("cross_stitch", {"block_units": {"zeta": 4, "alpha": 5}}, "outputs of one shape"),
+        ("soft_sharing", {"column_units": {"zeta": 4, "alpha": 5}}, "shape"),
+        ("mmoe", {"dropout": 1}, "`dropout` must be below 1"),
+        ("mmoe", {"normalization": True}, "`normalization`.*'batch'"),
+        ("shared_bottom", {"bottom_units": (), "tower_units": (), "dropout": 0.1}, "has none"),
+    ],
+)
+def test_blocks_that_cannot_be_built_are_refused(builder, options, message):
+    tasks = [mtl.Task.binary("zeta"), mtl.Task.binary("alpha")]
+    with pytest.raises(ValueError, match=message):
+        getattr(mtl.models, builder)(keras.Input((6,)), tasks, **options)

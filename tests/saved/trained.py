@@ -17,6 +17,7 @@ from keras import layers, ops
 
 import mtl_keras as mtl
 from mtl_keras.training.saving import FORMAT_VERSION
+from tests.contracts.kinds import planted
 from tests.helpers import BALANCERS, array, data_for, mixed_tasks, small_model
 from tests.tables.frames import TASKS, make_frame, with_text_and_vectors
 
@@ -29,6 +30,15 @@ ROUTERS = {
 # Each backend draws its own random numbers, and has its own way with an id that a batch repeats.
 BY_BACKEND = ("RLW", "PCGrad", "GradVac", "GradDrop", "dropout", "columns", "words", "router")
 VECTORS = [mtl.Task.regression("zeta", 2, standardize=True), mtl.Task.regression("alpha", 2)]
+
+KINDS = [
+    mtl.Task.binary("zeta", main_metric="average_precision"),
+    mtl.Task.count("visits", 2),
+    mtl.Task.ordinal("grade", 4, main_metric="kappa"),
+    mtl.Task.quantile("wait", [0.1, 0.5, 0.9]),
+    mtl.Task.zero_inflated("spend", given="zeta"),
+    mtl.Task.direction("normal"),
+]
 
 
 @keras.saving.register_keras_serializable("tests")
@@ -47,6 +57,9 @@ def every_column(rows, seed):
 
 
 def data(name, seed):
+    if name == "kinds":
+        labels = {task.name: planted(task.kind, 32, seed)[1] for task in KINDS}
+        return planted("binary", 32)[0], labels
     if name == "columns":
         return (every_column(200, seed),)
     if name == "words_and_vectors":
@@ -112,6 +125,8 @@ def recipes():
     yield "bare_outputs", bare_outputs, {"metrics": ["mae", keras.metrics.R2Score()]}
     yield "without_tasks", without_tasks, {"loss": [task.loss for task in tasks]}
     yield "lora", lora, {}
+    blocks = {"bottom_units": 4, "tower_units": {"grade": (3, 2)}, "normalization": "layer"}
+    yield "kinds", lambda: mtl.models.shared_bottom(keras.Input((2,)), KINDS, **blocks), {}
     for name in ("columns", "words_and_vectors"):
         yield name, lambda name=name: columns(name), {}
 

@@ -24,6 +24,7 @@ from tests.helpers import BACKEND, BALANCERS, QUICK, array, data_for, mixed_task
 TASKS = mixed_tasks()
 SPECIAL = {
     "fixed": lambda: None,
+    "scores": lambda: None,
     "representation": lambda: mtl.balancers.MGDA(gradients="representation", update_every=2),
 }
 
@@ -37,6 +38,8 @@ def two_devices():
 
 def train(setting, scope):
     x, y = data_for(TASKS, rows=48)
+    # One is a mean, and the other needs all the labels at once.
+    metrics = {"zeta": ["log_loss", "average_precision"]} if setting == "scores" else None
     y["zeta"][:8] = y["alpha"][3:14] = y["mu"][24:31] = np.nan
     keras.utils.set_random_seed(0)
     with scope:
@@ -56,7 +59,8 @@ def train(setting, scope):
         else:
             model = small_model(TASKS, keras.layers.Dense(5, kernel_regularizer="l2"))
             balancer = SPECIAL.get(setting, lambda: setting)()
-        model.compile(keras.optimizers.SGD(0.1, global_clipnorm=1.0), balancer=balancer, **QUICK)
+        optimizer = keras.optimizers.SGD(0.1, global_clipnorm=1.0)
+        model.compile(optimizer, metrics=metrics, balancer=balancer, **QUICK)
         logs = model.fit(x, y, 16, epochs=3, shuffle=False, verbose=0).history
     values = [array(variable) for variable in model.variables]
     return np.concatenate([*values, *logs.values()], axis=None)

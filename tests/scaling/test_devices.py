@@ -8,7 +8,7 @@ import pytest
 from tests.helpers import BACKEND, ROOT, close, in_new_process
 
 # The main paths through the step. Run alone, the script takes every balancer.
-SETTINGS = ["embedding", "grad_norm", "upgrad", "wide", "representation", "wpl"]
+SETTINGS = ["embedding", "grad_norm", "upgrad", "wide", "scores", "representation", "wpl"]
 
 
 def run_file(path, *arguments):

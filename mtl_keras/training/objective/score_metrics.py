@@ -82,24 +82,30 @@ class SampledScore(ScoreMetric):
         flat = self._flat(y_true, y_pred, sample_weight)
         labels, predictions, weights = (devices.all_concatenate(part, 1) for part in flat)
         counts = ops.cast(ops.max(weights, axis=-1) > 0, "float32")
-        places = ops.cumsum(counts, axis=1) + self.seen
-        self.seen.assign_add(ops.sum(counts, axis=1, keepdims=True))
-        drawn = _uniform(places) * places
-        slots = ops.where(places <= self._room, places - 1, drawn)
-        starts = np.arange(self.num_tasks, dtype="int32")[:, None] * self._room
-        is_kept = (counts > 0) & (slots < self._room)
-        slots = ops.where(
-            is_kept, ops.add(ops.cast(slots, "int32"), starts), starts.size * self._room
-        )
+        slots = self._slots(counts)
         parts = [ops.where(weights > 0, labels, math.nan), predictions, counts[..., None]]
         entries = ops.reshape(ops.concatenate(parts, axis=-1), (-1, self.entries.shape[1]))
         kept = ops.copy(self.entries.value)  # PyTorch would write into the variable itself.
-        self.entries.assign(ops.scatter_update(kept, ops.reshape(slots, (-1, 1)), entries))
+        self.entries.assign(ops.scatter_update(kept, slots[:, None], entries))
 
     def result(self) -> np.ndarray:
         """Only on the host."""
         entries = self.entries.numpy()[:-1].reshape(self.num_tasks, self._room, -1)
         return np.squeeze([self._score(own[own[:, -1] > 0]) for own in entries])
+
+    def _slots(self, counts: Tensor) -> Tensor:
+        """Where each new entry goes. No two share a slot, in which a GPU might mix them up."""
+        ranks = ops.cumsum(ops.cast(counts, "int32"), axis=1)
+        places = ops.cast(ranks, "float32") + self.seen
+        drawn = _uniform(ranks + ops.cast(ops.mod(self.seen, 2.0**30), "int32")) * places
+        self.seen.assign_add(ops.sum(counts, axis=1, keepdims=True))
+        slots = ops.where(places <= self._room, places - 1, drawn)
+        starts = np.arange(self.num_tasks, dtype="int32")[:, None] * self._room
+        is_kept, spare = (counts > 0) & (slots < self._room), self.num_tasks * self._room
+        slots = ops.ravel(ops.where(is_kept, ops.add(ops.cast(slots, "int32"), starts), spare))
+        order = ops.cumsum(ops.ones_like(slots, "float32"))
+        is_last = ops.take(ops.segment_max(order, slots, spare + 1), slots) == order
+        return ops.where(is_last, slots, spare)
 
     def _score(self, entries: np.ndarray) -> float:
         labels, predictions = np.split(entries[:, :-1] / entries[:, -1:], [self._width], axis=1)
@@ -108,10 +114,9 @@ class SampledScore(ScoreMetric):
         return Scored.of(self.task, labels, predictions).score(self.score_name)
 
 
-def _uniform(places: Tensor) -> Tensor:
-    """From 0 to 1, and the same for a place however the batches are cut."""
-    # Multiples of the golden ratio, in pieces small enough for float32.
-    low, high = ops.mod(places, 512.0), ops.mod(ops.floor(places / 512), 512.0)
-    highest = ops.floor(places / 512**2)
-    steps = [(512**power * (5**0.5 - 1) / 2) % 1 for power in range(3)]
-    return ops.mod(low * steps[0] + high * steps[1] + highest * steps[2], 1.0)
+def _uniform(numbers: Tensor) -> Tensor:
+    """From 0 to 1. A hash of int32 numbers, so that it is the same however the batches are cut."""
+    for multiplier in (0x2C1B3C6D, 0x297A2D39, 0x45D9F3B):
+        numbers = ops.bitwise_and(numbers * multiplier, 2**31 - 1)
+        numbers = ops.bitwise_xor(numbers, ops.right_shift(numbers, 15))
+    return ops.cast(numbers, "float32") / 2.0**31
