@@ -2,6 +2,7 @@
 
 import argparse
 import gzip
+import json
 from pathlib import Path
 
 import keras
@@ -58,6 +59,18 @@ def over_seeds(name, experiment, digits=4, seeds=SEEDS):
     )
     print(f"|{name}|{'|'.join(cells).replace(' ± nan', '')}|", flush=True)
     return table
+
+
+def split_table(folder, name):
+    """A table from `tables/`, and its entry in their index. Its `split` column assigns the rows."""
+    index = json.loads((folder / "tables/index.json").read_text())
+    return pd.read_parquet(folder / f"tables/{name}.parquet"), index[name]
+
+
+def parts(frame):
+    """The training, validation and test rows."""
+    rows = frame.drop(columns="split")
+    return [rows[frame["split"] == part] for part in ("train", "validation", "test")]
 
 
 def _idx(folder, part):

@@ -1,10 +1,11 @@
-"""A `compare` report on a KuaiRand extract (Gao et al. 2022): rare labels and watch time."""
+"""KuaiRand (Gao et al. 2022): a `compare` report on rare labels, and watch time in seconds."""
 
 from functools import partial
 
+import keras
 import numpy as np
 import pandas as pd
-from common import run
+from common import fit, over_seeds, parts, run, split_table
 
 import mtl_keras as mtl
 
@@ -36,5 +37,37 @@ def report(folder):
     print(comparison)
 
 
+def watch_time(folder):
+    frame, index = split_table(folder, "kuairand")
+    seconds = pd.read_parquet(folder / "kuairand_pure/log.parquet")["play_time_ms"] / 1000
+    frame = frame.drop(columns=list(index["tasks"])).assign(watched=seconds, interval=seconds)
+    train, validation, test = parts(frame)
+    tasks = [mtl.Task.zero_inflated("watched"), mtl.Task.quantile("interval", [0.1, 0.5, 0.9])]
+
+    def figures(model, rows):
+        scores = mtl.report(model, rows)
+        return {
+            "predicted over observed": scores.at["watched", "calibration"],
+            "least prediction": model.predict(rows, verbose=0)["watched"].min(),
+            **scores.loc["interval"].filter(like="coverage"),
+        }
+
+    def experiment(seed):
+        x = mtl.table_input(train, tasks, categorical=index["categorical"])
+        model = mtl.models.shared_bottom(x, tasks)
+        model.compile(keras.optimizers.Adam())
+        fit(model, (train, None), (validation, None), epochs=20)
+        held_out = {"validation": validation, "test": test}
+        found = {
+            f"{part} {key}": value
+            for part, rows in held_out.items()
+            for key, value in figures(model, rows).items()
+        }
+        print(found)
+        return found
+
+    over_seeds("shared_bottom", experiment, 3)
+
+
 if __name__ == "__main__":
-    run(__doc__, report)
+    run(__doc__, report, watch_time)
