@@ -5,10 +5,7 @@ import math
 import numbers
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
-
-T = TypeVar("T")
-
+from typing import Any
 
 # Far above real use, and low enough that a mistyped size is refused before it runs for hours.
 MOST_COPIES = 1024  # Experts, blocks, agents or seeds.
@@ -57,7 +54,7 @@ def positive(argument: str, value: Any) -> float:
     return float(value)
 
 
-def one_of(argument: str, value: T, options: Iterable[Any]) -> T:
+def one_of[T](argument: str, value: T, options: Iterable[Any]) -> T:
     options = list(options)
     if value not in options:
         raise ValueError(f"`{argument}` must be one of {options}. Received: {value!r}.")

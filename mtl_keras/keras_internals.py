@@ -8,7 +8,7 @@ import contextlib
 import dataclasses
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 
@@ -18,7 +18,6 @@ from keras.src.trainers.trainer import model_supports_jit
 
 from mtl_keras.types import Tensor
 
-T = TypeVar("T")
 # Keras 3.15 writes a layer's default `training` and its input's mask into the graph, as if the user
 # had passed them.
 _RECORDS_DEFAULTS = keras.__version__.startswith("3.15.")
@@ -132,7 +131,7 @@ def is_spared_decay(optimizer: keras.Optimizer, variable: keras.Variable) -> boo
 # Changing how a layer or optimizer behaves, for our own calls only.
 
 
-def alias(original: T, cls: type | None = None, **attributes: Any) -> T:
+def alias[T](original: T, cls: type | None = None, **attributes: Any) -> T:
     """A stand-in on the same variables, of another class or with some other attributes.
 
     `copy.copy` will not do: Keras implements it by saving and loading.
@@ -285,7 +284,7 @@ class Model(keras.Model):
         def record(layer: Any, *args: Any, **kwargs: Any) -> Any:
             node, results = next(originals), call_layer(layer, *args, **kwargs)
             names[node.operation.name] = layer.name
-            symbols.update(zip(map(id, node.outputs), keras.tree.flatten(results), strict=False))
+            symbols.update(zip(map(id, node.outputs), keras.tree.flatten(results), strict=True))
             return results
 
         outputs = super()._run_through_graph(inputs, *args, **{**kwargs, "call_fn": record})

@@ -1,14 +1,12 @@
 """What every saved class shares: registration, and a config read from its constructor."""
 
 import inspect
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 
-C = TypeVar("C", bound=type)
 
-
-def register(cls: C) -> C:
+def register[C: type](cls: C) -> C:
     """Lets `keras.saving.load_model` find the class once `mtl_keras` is imported."""
     return keras.saving.register_keras_serializable("mtl_keras")(cls)
 

@@ -1,10 +1,10 @@
 """Names for the types that Keras leaves open."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
-Tensor: TypeAlias = Any
+type Tensor = Any
 """A tensor of the active backend, or a symbolic `keras.KerasTensor`."""
 
-Shape: TypeAlias = tuple[int | None, ...]
+type Shape = tuple[int | None, ...]
 
-Logs: TypeAlias = dict[str, Tensor]
+type Logs = dict[str, Tensor]

@@ -29,7 +29,7 @@ def blueprint(model: MultiTaskModel) -> str | None:
         return None
     try:
         config = _without_names([model.get_config(), model.get_compile_config()])
-    except (NotImplementedError, TypeError):
+    except NotImplementedError, TypeError:
         return None
     names = [[task.name for task in model.tasks], [symbol.name for symbol in model.inputs]]
     optimizers = [model.optimizer, *model.compilation.updates.task_optimizers.values()]

@@ -28,7 +28,7 @@ small { color: #555 }
 """
 
 
-def render(comparison: "Comparison") -> str:
+def render(comparison: Comparison) -> str:
     best, splits = escape(str(comparison.best_name)), comparison.splits
     sizes = [
         len(next(iter(part.y.values()))) for part in (splits.train, splits.validation, splits.test)
@@ -57,7 +57,7 @@ and {sizes[2]:,} for testing.</small></p>
 """
 
 
-def _table(comparison: "Comparison") -> str:
+def _table(comparison: Comparison) -> str:
     names, table = list(comparison.runs), comparison.table
 
     def row(title: object, cells: list[str]) -> str:
@@ -84,7 +84,7 @@ def _table(comparison: "Comparison") -> str:
     return f"<table>{''.join(rows)}</table>"
 
 
-def _gains(comparison: "Comparison") -> Picture:
+def _gains(comparison: Comparison) -> Picture:
     names = list(comparison.runs)[1:]
     figure, axes = panels(len(comparison.tasks), height=1.2 + 0.35 * len(names))
     for index, (panel, task) in enumerate(zip(axes, comparison.tasks, strict=True)):

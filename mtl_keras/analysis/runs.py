@@ -37,7 +37,7 @@ class Run:
     history: dict[str, list[float]]
 
     @classmethod
-    def together(cls, runs: Sequence["Run"]) -> "Run":
+    def together(cls, runs: Sequence[Run]) -> Run:
         """Separate models' runs, as if they were one model's."""
         scores = (
             {task: score for run in runs for task, score in getattr(run, field).items()}

@@ -62,7 +62,7 @@ class Block:
         with float64.exact_products():  # The terms may nearly cancel.
             return ops.matmul(weights[None, :], self._matrix)
 
-    def __add__(self, other: "Block") -> "Block":
+    def __add__(self, other: Block) -> Block:
         return Block(self.columns() + other.columns())
 
 

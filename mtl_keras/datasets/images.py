@@ -72,7 +72,7 @@ def mnist_mtl(
         return merge(parts, task_ids="task_id", seed=seed)
 
     splits = _splits(data or _download(source), seed)
-    return Dataset(tasks, *map(spread, splits, (rows_per_task, None, None)))
+    return Dataset(tasks, *map(spread, splits, (rows_per_task, None, None), strict=True))
 
 
 def cifar_mtl(*, fine: Any = None, coarse: Any = None, seed: int = 0) -> Dataset:

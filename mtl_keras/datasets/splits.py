@@ -20,7 +20,7 @@ class Split(NamedTuple):
     x: Any
     y: dict[str, np.ndarray]
 
-    def take(self, rows: Any) -> "Split":
+    def take(self, rows: Any) -> Split:
         x = (
             self.x.iloc[rows]
             if hasattr(self.x, "iloc")
@@ -28,7 +28,7 @@ class Split(NamedTuple):
         )
         return Split(x, {name: labels[rows] for name, labels in self.y.items()})
 
-    def divide(self, share: float, seed: int) -> tuple["Split", "Split"]:
+    def divide(self, share: float, seed: int) -> tuple[Split, Split]:
         """The rest and a random `share` of the rows."""
         rows = np.arange(len(next(iter(self.y.values()))))
         rest, part = train_test_split(rows, test_size=share, random_state=seed)
@@ -46,7 +46,7 @@ class Dataset:
     info: dict[str, Any] = dataclasses.field(default_factory=dict, kw_only=True)
 
     @classmethod
-    def from_rows(cls, tasks: Sequence[Task], rows: Split, seed: int, **info: Any) -> "Dataset":
+    def from_rows(cls, tasks: Sequence[Task], rows: Split, seed: int, **info: Any) -> Dataset:
         """Splits 70 : 15 : 15."""
         train, held_out = rows.divide(0.3, seed)
         return cls(tasks, train, *held_out.divide(0.5, seed), info=info)

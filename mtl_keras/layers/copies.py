@@ -4,19 +4,19 @@ import dataclasses
 import numbers
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 
 from mtl_keras import checks
 from mtl_keras.keras_internals import parts
 
-Block: TypeAlias = int | keras.Layer | Callable[[], keras.Layer]
-Units: TypeAlias = Block | Sequence[Block]
+type Block = int | keras.Layer | Callable[[], keras.Layer]
+type Units = Block | Sequence[Block]
 """A stack of blocks. A number stands for a `Dense` layer of that width."""
 
 
-TaskUnits: TypeAlias = Units | Mapping[str, Units]
+type TaskUnits = Units | Mapping[str, Units]
 """One stack for every task, or a dict by task. A task that it leaves out gets the default."""
 
 

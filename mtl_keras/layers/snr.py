@@ -82,7 +82,7 @@ class SNR(Layer):
     def serving_gates(self) -> Tensor:
         return _stretch(self.logits.value)
 
-    def keeping(self, kept: Sequence[int], shapes: Sequence[Shape]) -> "SNR":
+    def keeping(self, kept: Sequence[int], shapes: Sequence[Shape]) -> SNR:
         """A new layer with only these connections, for inputs of these shapes."""
         layer = SNR.from_config(self.get_config())
         layer.build(list(shapes))

@@ -94,7 +94,7 @@ def parallel(
 ) -> list[Tensor]:
     """Runs each input through its own stack."""
     columns = [blocks_of(argument, units)] * len(names)
-    return list(map(run_stack, stacks(columns, names, dense, **options), inputs))
+    return list(map(run_stack, stacks(columns, names, dense, **options), inputs, strict=True))
 
 
 def apply(x: Tensor, argument: str, units: Units, name: str, dense: DenseBlocks) -> Tensor:
@@ -118,7 +118,7 @@ def towers(
     dense: DenseBlocks,
     default: Units = TOWER,
 ) -> list[Tensor]:
-    return list(map(run_stack, tower_layers(tasks, units, dense, default), features))
+    return list(map(run_stack, tower_layers(tasks, units, dense, default), features, strict=True))
 
 
 def heads(features: Sequence[Tensor], tasks: Sequence[Task]) -> dict[str, Tensor]:

@@ -48,7 +48,7 @@ def single_task(
     dense = DenseBlocks(activation, dropout, normalization)
     own = [_own_copy(x, task) for task in tasks] if len(tasks) > 1 else [x]
     bottoms = by_task("bottom_units", bottom_units, tasks, _BOTTOM)
-    own = list(map(run_stack, stacks(bottoms, names_for(tasks, "bottom"), dense), own))
+    own = list(map(run_stack, stacks(bottoms, names_for(tasks, "bottom"), dense), own, strict=True))
     return assemble(x, heads(towers(own, tasks, tower_units, dense), tasks), tasks, "single_task")
 
 

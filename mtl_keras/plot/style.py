@@ -2,14 +2,14 @@
 
 import io
 import os
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, colors
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-FilePath: TypeAlias = str | os.PathLike[str] | None
+type FilePath = str | os.PathLike[str] | None
 
 
 class Picture(Figure):

@@ -86,7 +86,7 @@ def as_vectors(column: pd.Series, width: int) -> np.ndarray:
     for index in np.flatnonzero(lengths):
         try:
             vectors[index] = rows[index]
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             refuse(column.iloc[[index]], "flat vectors of numbers", "Put NaN for a missing number.")
     return vectors
 

@@ -71,7 +71,7 @@ class Quantile(Task):
     def starting_bias(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
         columns = np.broadcast_to(labels, (len(labels), self.units)).T
         find = functools.partial(np.quantile, weights=weights, method="inverted_cdf")
-        return np.array(list(map(find, columns, np.ravel(self.quantiles))))
+        return np.array(list(map(find, columns, np.ravel(self.quantiles), strict=True)))
 
     def spreads(self, labels: np.ndarray) -> np.ndarray:
         """How widely the labels lie around each quantile, beside a normal distribution's.

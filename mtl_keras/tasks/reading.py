@@ -19,7 +19,7 @@ Rule = tuple[Callable[[np.ndarray], np.ndarray], str]
 FINITE: Rule = (np.isfinite, "Labels must be finite numbers.")
 
 
-def shaped(task: "Task", values: np.ndarray, shape: Shape) -> np.ndarray:
+def shaped(task: Task, values: np.ndarray, shape: Shape) -> np.ndarray:
     """Adds or drops a last axis of 1, so that the values have this shape."""
     candidates = (values.shape, (*values.shape, 1), values.shape[:-1])
     if not (fitting := [c for c in candidates if fits(c, shape) and np.prod(c) == values.size]):
@@ -35,7 +35,7 @@ def fits(actual: tuple[int, ...], shape: Shape) -> bool:
     )
 
 
-def numbers(task: "Task", values: np.ndarray, ignored: Any, rule: Rule | None = None) -> np.ndarray:
+def numbers(task: Task, values: np.ndarray, ignored: Any, rule: Rule | None = None) -> np.ndarray:
     """Each value is one label, held to the task's rule by default. `ignored` means no label."""
     is_valid, explanation = rule or (task.is_valid, task.label_rule)
     encoded, is_present = np.full(values.shape, np.nan, "float32"), ~pd.isna(values)
@@ -49,7 +49,7 @@ def numbers(task: "Task", values: np.ndarray, ignored: Any, rule: Rule | None = 
     return encoded
 
 
-def vectors(task: "Task", values: np.ndarray) -> np.ndarray:
+def vectors(task: Task, values: np.ndarray) -> np.ndarray:
     """The last axis makes one label, which is missing if all its numbers are."""
     encoded = numbers(task, values, task.ignore_label, FINITE)
     is_present = ~np.isnan(encoded).all(axis=-1)
@@ -63,7 +63,7 @@ def vectors(task: "Task", values: np.ndarray) -> np.ndarray:
 
 
 def positions(
-    task: "Task", values: np.ndarray, known: Sequence[Any], others: int | None = None
+    task: Task, values: np.ndarray, known: Sequence[Any], others: int | None = None
 ) -> np.ndarray:
     """Each value's position among the known ones. Any other is refused, or gets `others`."""
     encoded, is_present = np.full(values.shape, np.nan, "float32"), ~pd.isna(values)
@@ -92,7 +92,7 @@ def _parse(present: np.ndarray, ignored: Any) -> tuple[np.ndarray, np.ndarray]:
     return found, has_none if ignored is None else has_none | (found == ignored)
 
 
-def _require(task: "Task", labels: np.ndarray, valid: np.ndarray, fix: str) -> None:
+def _require(task: Task, labels: np.ndarray, valid: np.ndarray, fix: str) -> None:
     if not valid.all():
         label = labels[~valid][:1].tolist()[0]
         shown = label.decode("utf-8", "replace") if isinstance(label, bytes) else label

@@ -65,7 +65,7 @@ class Compilation:
         structure: Structure,
         weights: Sequence[keras.Variable],
         arguments: Arguments,
-        previous: "Compilation | None",
+        previous: Compilation | None,
     ) -> None:
         self.structure, self.arguments = structure, arguments
         self.engine = FastEngine() if arguments.optimize else Engine()

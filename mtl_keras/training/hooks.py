@@ -1,7 +1,7 @@
 """What a layer can tell the training code about itself. No base class is needed."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import keras
 import numpy as np
@@ -10,8 +10,6 @@ import pandas as pd
 from mtl_keras.balancers import Batch
 from mtl_keras.layers.base import Layer
 from mtl_keras.types import Tensor
-
-H = TypeVar("H")
 
 
 @runtime_checkable
@@ -92,7 +90,7 @@ class HasRoutes(Protocol):
         """From the call's symbolic inputs, the blocks that a task runs."""
 
 
-def find(layer: object, hook: type[H]) -> H | None:
+def find[H](layer: object, hook: type[H]) -> H | None:
     """The layer, if it has this hook.
 
     Only the documented hooks are looked for on users' layers, since there a method such as `learn`

@@ -137,7 +137,7 @@ class MultiTaskModel(Saving):
         )
         return self.structure.by_name(predictions) if is_by_task else predictions
 
-    def select(self, names: Sequence[str]) -> "MultiTaskModel":
+    def select(self, names: Sequence[str]) -> MultiTaskModel:
         """An uncompiled model of these tasks only, on the same weights."""
         structure = self.structure
         names = [names] if isinstance(names, str) else list(names)

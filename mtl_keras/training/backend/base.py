@@ -3,7 +3,7 @@
 import abc
 import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import keras
 from keras import ops
@@ -11,7 +11,6 @@ from keras import ops
 from mtl_keras.sparse import is_sparse
 from mtl_keras.types import Logs, Tensor
 
-Extras = TypeVar("Extras")
 Cotangents = Sequence[Tensor | None]
 ByTask = Cotangents | Tensor | None
 """One output's cotangent for each task: a list, or a stack with a first axis of tasks."""
@@ -53,7 +52,7 @@ class Backend(abc.ABC):
     # Differentiating.
 
     @abc.abstractmethod
-    def differentiate(
+    def differentiate[Extras](
         self,
         function: Callable[[list[Tensor]], tuple[list[Tensor], Extras]],
         sources: Sequence[keras.Variable | Tensor],

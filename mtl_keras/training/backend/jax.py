@@ -12,7 +12,6 @@ from mtl_keras.training.backend.base import (
     Backend,
     ByTask,
     Cotangents,
-    Extras,
     State,
     any_entry,
     of_task,
@@ -49,7 +48,7 @@ class _Pullback:
 
 
 class Jax(Backend):
-    def differentiate(
+    def differentiate[Extras](
         self,
         function: Callable[[list[Tensor]], tuple[list[Tensor], Extras]],
         sources: Sequence[keras.Variable | Tensor],

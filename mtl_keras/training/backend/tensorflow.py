@@ -8,13 +8,13 @@ import keras
 import tensorflow as tf
 
 from mtl_keras import devices
-from mtl_keras.training.backend.base import Backend, Extras
+from mtl_keras.training.backend.base import Backend
 from mtl_keras.training.backend.tensorflow_pullback import TapePullback
 from mtl_keras.types import Tensor
 
 
 class TensorFlow(Backend):
-    def differentiate(
+    def differentiate[Extras](
         self,
         function: Callable[[list[Tensor]], tuple[list[Tensor], Extras]],
         sources: Sequence[keras.Variable | Tensor],

@@ -29,7 +29,10 @@ class TapePullback:
         shapes, in_xla = [(tasks, tf.size(s)) for s in sources], keras_internals.is_inside_xla()
 
         def write(task: Tensor, blocks: list[Tensor], seeds: Cotangents) -> list[Tensor]:
-            index, rows = tf.reshape(task, [1]), map(_as_row, self(seeds, wanted), sources)
+            index, rows = (
+                tf.reshape(task, [1]),
+                map(_as_row, self(seeds, wanted), sources, strict=True),
+            )
             pairs = zip(blocks, rows, strict=True)
             if in_xla:
                 return [tf.tensor_scatter_nd_update(b, index[None], row) for b, row in pairs]
@@ -37,7 +40,7 @@ class TapePullback:
 
         # XLA keeps to an order only in a loop, and devices cannot exchange values inside one.
         if not in_xla and (tasks <= _MOST_TASKS_UNROLLED or devices.replicas() > 1):
-            written = [list(map(_empty, shapes, sources))]
+            written = [list(map(_empty, shapes, sources, strict=True))]
             for task in range(tasks):
                 with tf.control_dependencies(written[-_TASKS_AT_ONCE:][0]):
                     written.append(write(task, written[-1], of_task(cotangents, task)))

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import torch
 
-from mtl_keras.training.backend.base import Backend, ByTask, Cotangents, Extras, State, of_task
+from mtl_keras.training.backend.base import Backend, ByTask, Cotangents, State, of_task
 from mtl_keras.transaction import Transaction
 from mtl_keras.types import Logs, Tensor
 
@@ -39,7 +39,7 @@ class _Pullback:
 
 
 class Torch(Backend):
-    def differentiate(
+    def differentiate[Extras](
         self,
         function: Callable[[list[Tensor]], tuple[list[Tensor], Extras]],
         sources: Sequence[keras.Variable | Tensor],

@@ -43,7 +43,7 @@ class Seen:
     no: tuple[str, ...] = ()
     is_complete: bool = False
 
-    def after(self, sightings: Sightings, rows: float, is_complete: bool) -> "Seen":
+    def after(self, sightings: Sightings, rows: float, is_complete: bool) -> Seen:
         """What is known once these labels, up to that row, have been trained on too."""
         no = list(self.no)
         for value, row in list(sightings.no.items()):

@@ -18,7 +18,7 @@ class Value:
     """A place in the graph: a model input, or output number `index` of `call`."""
 
     symbol: keras.KerasTensor
-    call: "Call | None" = None
+    call: Call | None = None
     index: int = 0
 
     @property

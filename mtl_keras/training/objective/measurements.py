@@ -1,7 +1,7 @@
 """Every task's measurement of one batch, with like tasks kept together for as long as possible."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from keras import ops
@@ -10,10 +10,8 @@ from mtl_keras import stacking
 from mtl_keras.training.objective.measuring import Measurement
 from mtl_keras.types import Tensor
 
-T = TypeVar("T")
 
-
-class Lazy(Sequence[T]):
+class Lazy[T](Sequence[T]):
     """A sequence whose items are made whenever they are read.
 
     None is kept, since a tensor that is made inside a condition cannot be used outside it.

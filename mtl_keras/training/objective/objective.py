@@ -35,7 +35,7 @@ class Term:
     output: Output
     raw: Value | None
     scale: TargetScale | None
-    chain: Sequence["Term"] = ()
+    chain: Sequence[Term] = ()
 
     @property
     def shape(self) -> Shape:

@@ -47,7 +47,7 @@ class Standardising:
                 std = std * term.task.spreads((self._samples[term].joined()[0] - mean) / std)
             scale.fit(mean, std)
 
-    def drift_check(self) -> "_DriftCheck":
+    def drift_check(self) -> _DriftCheck:
         return _DriftCheck({term: self._moments[term] for term in self.scales})
 
     def undo(self) -> None:

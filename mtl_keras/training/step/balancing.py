@@ -152,7 +152,7 @@ class Balancing:
         final = weights * batch.loss_weights
         if held:
             rows = [block.weighted_sum(final) for block in held]
-            summed.add(shared, map(staged.trunk.gradient, shared, rows))
+            summed.add(shared, map(staged.trunk.gradient, shared, rows, strict=True))
         else:
             staged.add_trunk_gradients(local, final, shared)
         return weights
@@ -173,7 +173,10 @@ class Balancing:
         else:
             blocks = staged.map_blocks(lambda _, block: block.columns(factors), shared)
             found = balancer.direction(blocks, batch)
-        summed.add(shared, map(staged.trunk.gradient, shared, (own / unscale for own in found)))
+        summed.add(
+            shared,
+            map(staged.trunk.gradient, shared, (own / unscale for own in found), strict=True),
+        )
 
     def _check_suits(self, balancer: Balancer) -> None:
         name = type(balancer).__name__

@@ -109,7 +109,7 @@ class WholePass:
         cotangents = [factors] + [penalty_factor] * len(self.results.penalties)
         weights = self._stage.weights
         found = self._pullback(cotangents, range(len(weights)))
-        gradients.add(weights, map(self._stage.gradient, weights, found))
+        gradients.add(weights, map(self._stage.gradient, weights, found, strict=True))
 
 
 class StagedPass:

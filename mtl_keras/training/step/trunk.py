@@ -1,7 +1,6 @@
 """A forward pass through the shared layers, stage by stage, and the backward passes after it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeVar
 
 import keras
 from keras import ops
@@ -16,8 +15,6 @@ from mtl_keras.training.step.engine import Engine
 from mtl_keras.training.step.gradients import Gradients
 from mtl_keras.training.step.stage import Blocks, Stage
 from mtl_keras.types import Tensor
-
-T = TypeVar("T")
 
 
 class Trunk:
@@ -72,7 +69,7 @@ class Trunk:
             for value, new in arrivals.items():
                 cotangents[value] = cotangents[value] + new if value in cotangents else new
 
-    def map_blocks(
+    def map_blocks[T](
         self,
         function: Callable[[keras.Variable, Block], T],
         cotangents: Mapping[Value, ByTask],
