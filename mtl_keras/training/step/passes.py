@@ -22,7 +22,7 @@ from mtl_keras.training.objective.objective import Objective
 from mtl_keras.training.step.engine import Engine, Forward, Reshape
 from mtl_keras.training.step.gradients import Gradients
 from mtl_keras.training.step.stage import Stage
-from mtl_keras.training.step.trunk import T, Trunk
+from mtl_keras.training.step.trunk import Trunk
 from mtl_keras.types import Tensor
 
 
@@ -166,7 +166,7 @@ class StagedPass:
         cotangents = [factors] + [None] * len(self._head_penalties)
         self._head_gradients, self._arrivals = self._through_heads(cotangents)
 
-    def map_blocks(
+    def map_blocks[T](
         self, function: Callable[[keras.Variable, Block], T], weights: Sequence[keras.Variable]
     ) -> list[T]:
         """What `function` makes of each of these trunk weights, and of its tasks' gradients."""
