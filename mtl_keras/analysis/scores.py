@@ -90,7 +90,7 @@ def _by_class(scored: Scored) -> pd.DataFrame:
         )
         if len(labels):
             found = precision_recall_fscore_support(
-                labels, guesses, labels=list(classes), zero_division=0
+                labels, guesses, labels=list(classes), average=None, zero_division=0
             )
             table[:] = np.transpose(found)
         tables.append(table)

@@ -132,7 +132,8 @@ def test_towers_may_differ_by_task(variant):
     default = build(variant, 3, rows=1, tower_units={})[0]
 
     def towers(model, task):
-        return [part.units for part in model.layers if part.name.startswith(f"{task}_tower")]
+        own = [part for part in model.layers if part.name.startswith(f"{task}_tower")]
+        return [part.units for part in own if type(part) is keras.layers.Dense]
 
     assert [towers(model, "alpha"), towers(model, "mu")] == [[7, 5], [9]]
     expected = inspect.signature(getattr(mtl.models, variant)).parameters["tower_units"].default
@@ -143,15 +144,18 @@ def test_towers_may_differ_by_task(variant):
 
 @with_dense_blocks
 def test_each_dense_block_gets_dropout_and_normalization(variant, tmp_path):
+    def parts(model):
+        routed = [block for layer in model.layers for block in getattr(layer, "blocks", ())]
+        return [part for layer in (model, *routed) for part in keras_internals.parts(layer)]
+
     def count(model, cls):
-        return sum(type(part) is cls for part in keras_internals.parts(model))
+        return sum(type(part) is cls for part in parts(model))
 
     norm = ("batch", "layer")[len(variant) % 2]
     plain, x, y = build(variant, rows=16, activation="elu")
     model = build(variant, activation="elu", dropout=0.3, normalization=norm)[0]
     blocks = sum(
-        getattr(part, "activation", None) is keras.activations.elu
-        for part in keras_internals.parts(plain)
+        getattr(part, "activation", None) is keras.activations.elu for part in parts(plain)
     )
     cls = {"batch": keras.layers.BatchNormalization, "layer": keras.layers.LayerNormalization}[norm]
     assert count(model, keras.layers.Dropout) == blocks > 0

@@ -24,7 +24,7 @@ def test_an_epoch_has_every_row_once_in_whole_batches_and_one_short(rows):
     data = (np.arange(rows), {"z": np.arange(rows) / 2, "a": -np.arange(rows, dtype="float32")})
     runs = SuperBatches(data, 4, None, shuffle=True)
     runs.steps_a_call, batches = 3, []
-    for stacked, used, rest, _ in runs:
+    for stacked, used, rest, *_ in runs:
         assert stacked is None or stacked[0].shape == (3, 4)
         batches += [keras.tree.map_structure(operator.itemgetter(i), stacked) for i in range(used)]
         batches += [rest] if rest else []

@@ -376,7 +376,8 @@ def test_a_clone_keeps_its_tasks_ties_and_encoding(kind):
     clone = keras.models.clone_model(model)
     assert clone.tasks == model.tasks
     assert not set(map(id, clone.weights)) & set(map(id, model.weights))
-    clone.set_weights(model.get_weights())
+    for own in (clone, model):  # Both, since a head whose bias was set does not start anew.
+        own.set_weights(model.get_weights())
     logs = [own.fit(*data, shuffle=False, verbose=0).history for own in (model, clone)]
     assert logs[1] == logs[0]
     same_weights(clone.weights, model.weights)
