@@ -7,13 +7,14 @@ versions of Keras that have been tested.
 import contextlib
 import dataclasses
 import inspect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import keras
 
 # `fit` takes any subclass of this, but it has no public name.
 from keras.src.trainers.data_adapters.data_adapter import DataAdapter as DataAdapter
+from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
 from keras.src.trainers.trainer import model_supports_jit
 
 from mtl_keras.types import Tensor
@@ -129,6 +130,22 @@ def is_spared_decay(optimizer: keras.Optimizer, variable: keras.Variable) -> boo
 
 
 # Changing how a layer or optimizer behaves, for our own calls only.
+
+
+class MappedPyDataset(PyDatasetAdapter):
+    """Keras has no public hook on a batch after it has come back from a worker."""
+
+    def __init__(self, x: keras.utils.PyDataset, function: Callable[[Any], Any], shuffle: bool):
+        super().__init__(x, shuffle=shuffle)
+        self._function = function
+
+    def _standardize_batch(self, batch: Any) -> Any:
+        try:
+            return self._function(batch)
+        except Exception:
+            if self.enqueuer:  # Keras stops the workers only for an error of their own.
+                self.enqueuer.stop()
+            raise
 
 
 def alias[T](original: T, cls: type | None = None, **attributes: Any) -> T:

@@ -133,6 +133,7 @@ def kernel():
 @pytest.mark.parametrize(
     "file", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda file: file.stem
 )
+@pytest.mark.slow
 def test_notebooks_run_at_a_small_size(file, tmp_path, kernel):
     notebook = nbformat.read(file, as_version=4)
     assert any(cell.get("outputs") for cell in notebook.cells)

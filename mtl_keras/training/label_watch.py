@@ -1,6 +1,5 @@
 """Keeps what a model has seen of its labels up to date, and holds validation labels to that."""
 
-import itertools
 import math
 from typing import Any
 
@@ -11,9 +10,6 @@ from mtl_keras.training.compiled import Compilation
 from mtl_keras.training.data.base import Source
 from mtl_keras.training.data.seen_labels import Seen
 from mtl_keras.training.data.sources import Arrays
-
-# Of a stream that may be endless.
-_MOST_BATCHES = 1024
 
 
 class LabelWatch(keras.callbacks.Callback):
@@ -33,13 +29,6 @@ class LabelWatch(keras.callbacks.Callback):
         # With `validation_split`, the reader has also seen the rows that are held out.
         self._rows = len(train) if isinstance(train, Arrays) else math.inf
         self._at_start = self._review(is_complete=True) if isinstance(train, Arrays) else {}
-        is_new = not all(self._memory.of(task).is_complete for task in self._labels.sightings)
-        for source in (train, held_out) if is_new else ():
-            # What other processes see stays with them.
-            if source is not None and source.has_workers:
-                limit = None if source.can_preview_all else _MOST_BATCHES
-                for _ in itertools.islice(source.preview(), limit):
-                    pass
 
     def on_train_begin(self, logs: Any = None) -> None:
         self._memory.by_task |= self._at_start

@@ -91,7 +91,6 @@ class Trainer(Compiling):
         phases = [Phase(train, batch_size, steps_per_epoch, shuffle, training=True)]
         if held_out is not None:
             phases.append(Phase(held_out, validation_batch_size, validation_steps))
-        keras_shuffles = isinstance(train, Arrays) or isinstance(x, keras.utils.PyDataset)
         steps = steps_per_epoch and steps_per_epoch * max(epochs - initial_epoch, 1)
         self._plan_xla(phases[0].rows, (epochs - initial_epoch) * phases[0].steps_an_epoch)
         with started(self, train, steps), self._running(phases, callbacks, verbose) as given:
@@ -105,7 +104,7 @@ class Trainer(Compiling):
                 verbose=verbose,
                 callbacks=[watch, supervisor, monitors, *callbacks],
                 validation_data=validation[0] if validation else None,
-                shuffle=shuffle if keras_shuffles else False,
+                shuffle=shuffle if isinstance(train, Arrays) else False,
                 initial_epoch=initial_epoch,
                 steps_per_epoch=steps_per_epoch,
                 validation_steps=validation_steps,

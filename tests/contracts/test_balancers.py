@@ -74,6 +74,7 @@ def test_names_and_configs(cls):
 
 
 @every_balancer
+@pytest.mark.slow
 def test_compiled_equals_eager_and_state_survives_saving(cls, tmp_path, long_run):
     """Also with a task that has no label in the first batch, and one whose loss is 0 there."""
     x, y = data_for(TASKS, rows=48)

@@ -81,6 +81,7 @@ def test_gates_and_representation_show_the_models_own_values():
     close(coloured.get_array().tolist(), y["mu"][10:])
 
 
+@pytest.mark.slow
 def test_the_diagrams_command_and_the_committed_gallery(tmp_path):
     main(["diagrams", "--output", str(tmp_path)])
     linked = set(

@@ -40,6 +40,7 @@ def test_committed_models_train_on_as_they_would_have(file):
         close(found[part], values, 1e-4 if part == "resumed" else 1e-5)
 
 
+@pytest.mark.slow
 def test_every_builder_reloads_in_a_new_process_on_another_backend(tmp_path):
     expected = write(tmp_path, trained=["shared_bottom"])
     found = in_new_process(

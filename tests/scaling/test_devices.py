@@ -17,6 +17,7 @@ def run_file(path, *arguments):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(BACKEND == "torch", reason="PyTorch trains on one device")
 def test_two_devices_with_missing_labels_spread_unevenly():
     gaps = run_file("tests/scaling/devices_script.py", *SETTINGS)

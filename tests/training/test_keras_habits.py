@@ -501,11 +501,13 @@ print(json.dumps([int(model.optimizer.iterations.numpy()), sorted(set(compiled))
 
 
 @only_tensorflow
+@pytest.mark.slow
 def test_it_trains_where_int32_variables_stay_on_the_host_as_with_a_gpu():
     assert in_new_process(INT32_ON_THE_HOST) == [2, 2]
 
 
 @only_tensorflow
+@pytest.mark.slow
 def test_nothing_is_given_to_xla_where_keras_refuses_it():
     assert in_new_process(WITH_DETERMINISM) == [2, [False]]
 

@@ -1,5 +1,7 @@
 """One rule matches labels from every source, and a misspelling is never a "no"."""
 
+import functools
+
 import keras
 import numpy as np
 import pandas as pd
@@ -78,7 +80,7 @@ SOURCES = {
     "chunks": lambda labels: (lambda: [frame_of(labels[:2]), frame_of(labels[2:])],),
     "generator": lambda labels: (iter(batches(labels)),),
     "tf.data": lambda labels: (tf_dataset(rows(labels), 2),),
-    "processes": lambda labels: (Batches(labels, workers=2, use_multiprocessing=True),),
+    "threads": lambda labels: (Batches(labels, workers=2),),
 }
 
 
@@ -106,9 +108,18 @@ def test_a_misspelt_positive_and_a_third_value_are_refused_from_every_source(sou
     with pytest.raises(ValueError, match=THIRD):
         model.fit(*data(TWO), validation_data=data(DOTTED), verbose=0)
     model.fit(*data(TWO), verbose=0)
-    for method in (model.evaluate, model.fit) if source != "processes" else ():
+    for method in (model.evaluate, functools.partial(model.fit, shuffle=False)):
         with pytest.raises(ValueError, match=THIRD):
             method(*data(DOTTED), verbose=0)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_what_other_processes_load_is_seen_and_checked():
+    model, options = model_for(), {"workers": 1, "use_multiprocessing": True}
+    model.fit(Batches(TWO, **options), verbose=0)
+    with pytest.raises(ValueError, match=THIRD):
+        model.evaluate(Batches(TWO + DOTTED, **options), verbose=0)
 
 
 def test_what_training_saw_is_saved_and_selected(tmp_path):

@@ -47,9 +47,9 @@ def grain_source(x, y, as_loader):
     return grain.DataLoader(data_source=batches, sampler=sampler)
 
 
-def torch_loader(x, y):
+def torch_loader(x, y, **options):
     rows = [(x[i], {name: labels[i] for name, labels in y.items()}) for i in range(len(x))]
-    return pytest.importorskip("torch").utils.data.DataLoader(rows, batch_size=16)
+    return pytest.importorskip("torch").utils.data.DataLoader(rows, batch_size=16, **options)
 
 
 STREAMS = {
@@ -78,6 +78,25 @@ def test_a_stream_trains_as_arrays_do(stream):
     logs = on_stream.fit(data, shuffle=False, validation_data=validation, verbose=0).history
     same_weights(on_stream.weights, on_arrays.weights)
     close(list(logs.values()), list(expected.values()))
+
+
+@pytest.mark.slow
+def test_a_loader_with_workers_trains_as_arrays_do():
+    x, y = data_for(TASKS, rows=70)
+    on_arrays, on_stream = compiled(), compiled()
+    on_arrays.fit(x, y, 16, 2, shuffle=False, verbose=0)
+    on_stream.fit(torch_loader(x, y, num_workers=1, persistent_workers=True), epochs=2, verbose=0)
+    same_weights(on_stream.weights, on_arrays.weights)
+
+
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_a_py_dataset_is_shuffled_only_when_asked(shuffle):
+    x, y = data_for(TASKS, rows=160)
+    on_arrays, on_stream = compiled(), compiled()
+    on_arrays.fit(x, y, 16, shuffle=False, verbose=0)
+    on_stream.fit(Batches(x, y), shuffle=shuffle, verbose=0)
+    kernels = (model.get_weights()[0] for model in (on_arrays, on_stream))
+    assert np.allclose(*kernels, atol=1e-5) != shuffle
 
 
 @pytest.mark.parametrize("stream", STREAMS)

@@ -25,10 +25,6 @@ class Source(Protocol):
     def can_preview_all(self) -> bool:
         """Whether `preview` ends, and holds nothing in memory."""
 
-    @property
-    def has_workers(self) -> bool:
-        """Whether the batches may be read in other processes."""
-
     def preview(self) -> Iterator[tuple[Any, ...]]:
         """Checked batches from the start, as NumPy arrays. They are still trained on."""
 

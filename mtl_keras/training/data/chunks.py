@@ -24,7 +24,7 @@ class Chunks:
         sample_weight: The name of a column, such names by task, or None.
     """
 
-    num_batches, has_workers = None, False
+    num_batches = None
 
     def __init__(
         self, x: Any, sample_weight: Any, reader: Reader, batch_size: int, shuffle: bool

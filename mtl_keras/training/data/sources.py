@@ -21,7 +21,6 @@ class Arrays:
     """Rows that are all at hand: arrays, or a table."""
 
     can_preview_all = True
-    has_workers = False
     num_batches = 1
 
     def __init__(self, x: Any, y: Any, sample_weight: Any, reader: Reader) -> None:
@@ -84,7 +83,7 @@ def source_of(
     batch_size: int | None = None,
     shuffle: bool = False,
 ) -> Source:
-    """`batch_size` and `shuffle` are for a table in chunks; Keras applies them to arrays."""
+    """`batch_size` is for a table in chunks, and `shuffle` also for a `PyDataset`."""
     in_chunks = bool(reader.structure.table_readers) and is_chunked(x)
     if not (in_chunks or is_stream(x)):
         return Arrays(x, y, sample_weight, reader)
@@ -99,7 +98,7 @@ def source_of(
         return Chunks(x, sample_weight, reader, batch_size or 32, shuffle)
     if is_tf_data(x):
         return TFData(x, reader)
-    return next(kind for kind in streams.KINDS if kind.takes(x))(x, reader)
+    return next(kind for kind in streams.KINDS if kind.takes(x))(x, reader, shuffle)
 
 
 def is_stream(x: Any) -> bool:

@@ -1,7 +1,9 @@
-"""Streams of batches that come from Python. Each hands Keras a stream of the kind it was given."""
+"""Streams of batches that come from Python.
+
+Batches are read and checked in this process, since a stream's workers cannot be sent the model.
+"""
 
 import abc
-import copy
 import itertools
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any
@@ -9,13 +11,14 @@ from typing import Any
 import keras
 import numpy as np
 
+from mtl_keras import keras_internals
 from mtl_keras.training.data.base import Passes
 from mtl_keras.training.data.reader import Reader
 
 
 class Stream(abc.ABC):
-    def __init__(self, x: Any, reader: Reader) -> None:
-        self._x, self.reader = x, reader
+    def __init__(self, x: Any, reader: Reader, shuffle: bool) -> None:
+        self._x, self.reader, self._shuffle = x, reader, shuffle
 
     @staticmethod
     @abc.abstractmethod
@@ -37,17 +40,13 @@ class Stream(abc.ABC):
     def can_preview_all(self) -> bool:
         return self.num_batches is not None
 
-    @property
-    def has_workers(self) -> bool:
-        return False
-
     def preview(self) -> Iterator[tuple[Any, ...]]:
         return map(self.reader.read, self._x)
 
 
 class Generator(Stream):
-    def __init__(self, x: Iterator[Any], reader: Reader) -> None:
-        super().__init__(Passes(lambda: x), reader)
+    def __init__(self, x: Iterator[Any], reader: Reader, shuffle: bool) -> None:
+        super().__init__(Passes(lambda: x), reader, shuffle)
 
     @staticmethod
     def takes(x: Any) -> bool:
@@ -65,16 +64,12 @@ class PyDataset(Stream):
     def takes(x: Any) -> bool:
         return isinstance(x, keras.utils.PyDataset)
 
-    def _checked(self) -> keras.utils.PyDataset:
-        return _CheckedPyDataset(self._x, self.reader)
+    def _checked(self) -> keras_internals.DataAdapter:
+        return keras_internals.MappedPyDataset(self._x, self.reader.read, self._shuffle)
 
     @property
     def num_batches(self) -> int | None:
         return self._x.num_batches
-
-    @property
-    def has_workers(self) -> bool:
-        return self._x.use_multiprocessing
 
     def preview(self) -> Iterator[tuple[Any, ...]]:
         indexes = itertools.count() if self.num_batches is None else range(self.num_batches)
@@ -89,24 +84,24 @@ class TorchLoader(Stream):
     def _checked(self) -> Any:
         import torch
 
-        def collate(rows: Any) -> Any:
-            # On other backends, Keras expects a loader to yield nothing but tensors.
-            batch = self.reader.read(self._x.collate_fn(rows))
-            return keras.tree.map_structure(
-                lambda leaf: torch.as_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf, batch
-            )
+        loader, read = self._x, self.reader.read
 
-        loader = copy.copy(self._x)
-        loader.collate_fn = collate
-        return loader
+        def as_tensor(leaf: Any) -> Any:
+            # On other backends, Keras expects a loader to yield nothing but tensors.
+            return torch.as_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
+
+        class Checked(torch.utils.data.DataLoader):
+            def __iter__(self) -> Iterator[Any]:
+                return (keras.tree.map_structure(as_tensor, read(batch)) for batch in loader)
+
+            def __len__(self) -> int:
+                return len(loader)
+
+        return keras_internals.alias(loader, Checked)
 
     @property
     def num_batches(self) -> int | None:
         return len(self._x) if isinstance(self._x.dataset, Sized) else None
-
-    @property
-    def has_workers(self) -> bool:
-        return self._x.num_workers > 0
 
 
 class Grain(Stream):
@@ -125,25 +120,6 @@ class Grain(Stream):
 
 
 KINDS: tuple[type[Stream], ...] = (PyDataset, TorchLoader, Grain, Generator)
-
-
-class _CheckedPyDataset(keras.utils.PyDataset):
-    def __init__(self, source: keras.utils.PyDataset, reader: Reader) -> None:
-        super().__init__(source.workers, source.use_multiprocessing, source.max_queue_size)
-        self._source, self._reader = source, reader
-
-    def __getitem__(self, index: int) -> Any:
-        return self._reader.read(self._source[index])
-
-    @property
-    def num_batches(self) -> int | None:
-        return self._source.num_batches
-
-    def on_epoch_begin(self) -> None:
-        self._source.on_epoch_begin()
-
-    def on_epoch_end(self) -> None:
-        self._source.on_epoch_end()
 
 
 def _as_grain_dataset(loader: Iterable[Any]) -> Any:

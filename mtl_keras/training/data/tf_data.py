@@ -16,8 +16,6 @@ def is_tf_data(x: Any) -> bool:
 
 
 class TFData:
-    has_workers = False
-
     def __init__(self, dataset: Any, reader: Reader) -> None:
         import tensorflow as tf
 
