@@ -1,11 +1,12 @@
 """KuaiRand (Gao et al. 2022): a `compare` report on rare labels, and watch time in seconds."""
 
+import math
 from functools import partial
 
 import keras
 import numpy as np
 import pandas as pd
-from common import fit, over_seeds, parts, run, split_table
+from common import over_seeds, parts, run, split_table
 
 import mtl_keras as mtl
 
@@ -52,11 +53,17 @@ def watch_time(folder):
             **scores.loc["interval"].filter(like="coverage"),
         }
 
+    for rows in (validation, test):
+        seen, new = train["watched"], rows["watched"]
+        print(f"Constants: {seen.mean() / new.mean():.3f}, {(new <= seen.median()).mean():.3f}")
+
     def experiment(seed):
         x = mtl.table_input(train, tasks, categorical=index["categorical"])
         model = mtl.models.shared_bottom(x, tasks)
-        model.compile(keras.optimizers.Adam())
-        fit(model, (train, None), (validation, None), epochs=20)
+        # At a constant rate, the median's coverage can end 4 points off.
+        rate = keras.optimizers.schedules.CosineDecay(0.003, math.ceil(len(train) / 256))
+        model.compile(keras.optimizers.Adam(rate))
+        model.fit(train, batch_size=256, verbose=0)
         held_out = {"validation": validation, "test": test}
         found = {
             f"{part} {key}": value

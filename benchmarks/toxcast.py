@@ -7,14 +7,14 @@ from common import fit, over_seeds, parts, run, split_table
 import mtl_keras as mtl
 
 
-def measure(folder, builder):
+def measure(folder, **options):
     frame, index = split_table(folder, "toxcast")
     train, validation, test = parts(frame)
     tasks = list(map(mtl.Task.binary, index["tasks"]))
 
     def experiment(seed):
         start = time.perf_counter()
-        model = builder(mtl.table_input(train, tasks), tasks)
+        model = mtl.models.shared_bottom(mtl.table_input(train, tasks), tasks, **options)
         model.compile("adam")
         logs = fit(model, (train, None), (validation, None), 100, 256, 3, "val_mean_auc").history
         return {
@@ -24,16 +24,16 @@ def measure(folder, builder):
             "test AUC": mtl.report(model, test)["auc"].mean(),
         }
 
-    print(over_seeds(builder.__name__, experiment, 3))
+    over_seeds("shared_bottom", experiment, 3)
 
 
-def shared_bottom(folder):
-    measure(folder, mtl.models.shared_bottom)
+def without_towers(folder):
+    measure(folder, tower_units=())
 
 
-def mmoe(folder):
-    measure(folder, mtl.models.mmoe)
+def default_towers(folder):
+    measure(folder)
 
 
 if __name__ == "__main__":
-    run(__doc__, shared_bottom, mmoe)
+    run(__doc__, without_towers, default_towers)
