@@ -301,7 +301,7 @@ class Model(keras.Model):
         def record(layer: Any, *args: Any, **kwargs: Any) -> Any:
             node, results = next(originals), call_layer(layer, *args, **kwargs)
             names[node.operation.name] = layer.name
-            symbols.update(zip(map(id, node.outputs), keras.tree.flatten(results), strict=True))
+            symbols.update(zip(map(id, node.outputs), keras.tree.flatten(results), strict=False))
             return results
 
         outputs = super()._run_through_graph(inputs, *args, **{**kwargs, "call_fn": record})

@@ -3,6 +3,7 @@
 import ast
 import doctest
 import importlib
+import inspect
 import os
 import pkgutil
 import re
@@ -16,6 +17,7 @@ import pandas as pd
 import pytest
 
 import mtl_keras as mtl
+from mtl_keras.tasks import KINDS
 from tests.helpers import ROOT, examples, in_new_process, only_tensorflow
 
 pytestmark = only_tensorflow
@@ -145,3 +147,11 @@ def test_notebooks_run_at_a_small_size(file, tmp_path, kernel):
         client.execute()
     finally:
         client.kc.stop_channels()
+
+
+def test_public_signatures_can_be_inspected():
+    """A name that is imported only for mypy would raise here, and in Keras, which does the same."""
+    modules = [mtl, mtl.models, mtl.layers, mtl.balancers, mtl.plot, mtl.datasets]
+    public = [getattr(module, name) for module in modules for name in module.__all__]
+    signatures = [inspect.signature(own) for own in [*public, *KINDS] if callable(own)]
+    assert "main_metric" in signatures[-1].parameters

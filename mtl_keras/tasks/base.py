@@ -73,15 +73,15 @@ class Task:
     loss: ClassVar[Any] = None
     activation: ClassVar[str | None] = None
 
-    binary: ClassVar[type[tasks.Binary]]
-    multiclass: ClassVar[type[tasks.Multiclass]]
-    multilabel: ClassVar[type[tasks.Multilabel]]
-    ordinal: ClassVar[type[tasks.Ordinal]]
-    regression: ClassVar[type[tasks.Regression]]
-    count: ClassVar[type[tasks.Count]]
-    quantile: ClassVar[type[tasks.Quantile]]
-    zero_inflated: ClassVar[type[tasks.ZeroInflated]]
-    direction: ClassVar[type[tasks.Direction]]
+    binary: ClassVar[type["tasks.Binary"]]
+    multiclass: ClassVar[type["tasks.Multiclass"]]
+    multilabel: ClassVar[type["tasks.Multilabel"]]
+    ordinal: ClassVar[type["tasks.Ordinal"]]
+    regression: ClassVar[type["tasks.Regression"]]
+    count: ClassVar[type["tasks.Count"]]
+    quantile: ClassVar[type["tasks.Quantile"]]
+    zero_inflated: ClassVar[type["tasks.ZeroInflated"]]
+    direction: ClassVar[type["tasks.Direction"]]
 
     def __init_subclass__(cls) -> None:
         cls.kind = vars(cls).get("kind", cls.__name__)

@@ -29,10 +29,8 @@ class TapePullback:
         shapes, in_xla = [(tasks, tf.size(s)) for s in sources], keras_internals.is_inside_xla()
 
         def write(task: Tensor, blocks: list[Tensor], seeds: Cotangents) -> list[Tensor]:
-            index, rows = (
-                tf.reshape(task, [1]),
-                map(_as_row, self(seeds, wanted), sources, strict=True),
-            )
+            index = tf.reshape(task, [1])
+            rows = map(_as_row, self(seeds, wanted), sources, strict=True)
             pairs = zip(blocks, rows, strict=True)
             if in_xla:
                 return [tf.tensor_scatter_nd_update(b, index[None], row) for b, row in pairs]
