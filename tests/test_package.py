@@ -98,6 +98,7 @@ def test_docstring_examples():
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
 )
+@pytest.mark.slow
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     """A page's examples run in order, and their `assert` lines are its claims."""
     monkeypatch.chdir(tmp_path)

@@ -105,6 +105,7 @@ def test_each_loss_reaches_only_the_weights_that_it_should(variant):
 
 
 @every_variant
+@pytest.mark.slow
 def test_it_learns_under_balancers(variant):
     """Each variant meets another pair, so that together they cover the balancers."""
     turn = list(OPTIONS).index(variant)

@@ -212,6 +212,7 @@ def test_each_kind_reloads_and_draws(trained, tmp_path):
 
 @only_tensorflow
 @pytest.mark.parametrize("format", RUNTIMES)
+@pytest.mark.slow
 def test_each_kind_exports(trained, format, tmp_path):
     model, x, _ = trained
     found = served(model, format, {"x": x[:3].tolist()}, tmp_path)

@@ -31,6 +31,7 @@ def test_committed_models_open_whole(file):
 
 
 @pytest.mark.parametrize("file", TRAINED, ids=lambda file: f"{file.parts[-3]}/{file.stem}")
+@pytest.mark.slow
 def test_committed_models_train_on_as_they_would_have(file):
     expected = json.loads(file.with_suffix(".json").read_text())
     found = trained.describe(mtl.load_model(file), file.stem)

@@ -141,6 +141,7 @@ def test_both_encode_drawn_tables_alike(seed):
     ]
 
 
+@pytest.mark.slow
 def test_an_exported_model_predicts_alike_whatever_its_columns_are_named(tmp_path):
     rng = np.random.default_rng(3)
     names = {"word": "class", "whole": "self", "number": "Age", "day": "age"}

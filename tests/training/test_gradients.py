@@ -207,6 +207,7 @@ def test_a_recurrent_trunk_with_padding_trains_under_default_settings(balancer):
 
 
 @pytest.mark.parametrize("xla", [False, True] if BACKEND == "tensorflow" else ["auto"])
+@pytest.mark.slow
 def test_many_tasks_go_through_a_recurrent_trunk_in_a_loop(xla):
     """GradDrop that leaks everything adds the gradients up, as training without a balancer does."""
     tasks = [Task.binary(name) for name in ("zeta", "mu", "kappa", "beta", "alpha")]

@@ -37,7 +37,7 @@ def rows_to_predict(graph: Graph, asked: int | None) -> int:
     if any(not s.shape or s.shape[0] or None in s.shape[1:] for s in symbols):
         return least
     widest = max(math.prod(symbol.shape[1:]) for symbol in symbols)
-    most = next((n for n in (4096, 1024, 256, 128, 64) if n * widest <= _MOST_ENTRIES_A_BATCH), 0)
+    most = next((n for n in (4096, 1024, 256) if n * widest <= _MOST_ENTRIES_A_BATCH), 0)
     return least * max(most // least, 1)  # A multiple, so that it still divides among devices.
 
 
