@@ -53,10 +53,6 @@ def watch_time(folder):
             **scores.loc["interval"].filter(like="coverage"),
         }
 
-    for rows in (validation, test):
-        seen, new = train["watched"], rows["watched"]
-        print(f"Constants: {seen.mean() / new.mean():.3f}, {(new <= seen.median()).mean():.3f}")
-
     def experiment(seed):
         x = mtl.table_input(train, tasks, categorical=index["categorical"])
         model = mtl.models.shared_bottom(x, tasks)
@@ -65,13 +61,11 @@ def watch_time(folder):
         model.compile(keras.optimizers.Adam(rate))
         model.fit(train, batch_size=256, verbose=0)
         held_out = {"validation": validation, "test": test}
-        found = {
+        return {
             f"{part} {key}": value
             for part, rows in held_out.items()
             for key, value in figures(model, rows).items()
         }
-        print(found)
-        return found
 
     over_seeds("shared_bottom", experiment, 3)
 

@@ -13,9 +13,8 @@ import mtl_keras as mtl
 from tests.differential.draw import BATCH, draw
 from tests.helpers import BACKEND, BALANCERS, GRADIENT_BALANCERS, QUICK, array
 
-pytestmark = pytest.mark.slow
-
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore:Gradients do not exist", "ignore:Layer '.*mask"),
     pytest.mark.usefixtures("long_run"),
 ]
