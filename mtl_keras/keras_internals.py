@@ -221,7 +221,7 @@ def backup_paths(callback: keras.callbacks.BackupAndRestore) -> tuple[str, str]:
     return callback._weights_path, callback._training_metadata_path
 
 
-# XLA.
+# XLA and Grappler.
 
 
 def admits_xla(layer: keras.Layer | None = None) -> bool:
@@ -234,6 +234,22 @@ def is_inside_xla() -> bool:
     import tensorflow as tf
 
     return bool(tf.__internal__.get_enclosing_xla_context())
+
+
+@contextlib.contextmanager
+def without_grappler() -> Iterator[None]:
+    """For this thread's calls only. TensorFlow's public switch acts on the whole process."""
+    import tensorflow as tf
+    from tensorflow.python.eager.context import FunctionCallOptions, context
+
+    before = context().function_call_options
+    config = tf.compat.v1.ConfigProto.FromString(before.config_proto_serialized)
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    context().function_call_options = FunctionCallOptions(before.executor_type, config)
+    try:
+        yield
+    finally:
+        context().function_call_options = before
 
 
 # The model.

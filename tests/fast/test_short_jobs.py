@@ -8,6 +8,7 @@ import pytest
 from keras import layers, ops
 
 import mtl_keras as mtl
+from mtl_keras import keras_internals
 from mtl_keras.analysis.runs import Runner
 from mtl_keras.analysis.splitting import make_splits
 from mtl_keras.training.fast import settings
@@ -145,6 +146,46 @@ def test_a_model_with_many_weights_trains_alike_without_a_loop_in_its_graph(monk
         model.compile("adam")
         logs = model.fit(X, Y, 4, 2, 0, validation_split=0.3, shuffle=False).history
         ends.append([*model.get_weights(), *map(np.array, logs.values())])
+    same_weights(*ends)
+
+
+@only_tensorflow
+def test_a_model_with_many_weights_is_traced_once_and_leaves_grappler_on(monkeypatch, traced):
+    import tensorflow as tf
+
+    def is_rewritten():
+        """Grappler turns this into `log1p`. As it is written, it rounds to 0."""
+        return float(tf.function(lambda x: tf.math.log(1.0 + x))(tf.constant(1e-10))) > 0
+
+    for name in ("_MANY_WEIGHTS", "_FEW_ENTRIES"):
+        monkeypatch.setattr(f"mtl_keras.training.fast.loop.{name}", 0)
+    model = small_model(TASKS)
+    model.compile("adam")
+    model.fit(X, Y, 8, verbose=0)
+    assert traced == [8]
+    assert is_rewritten()
+    with keras_internals.without_grappler():
+        assert not is_rewritten()
+
+
+@only_tensorflow
+def test_many_like_gradients_are_checked_together_and_the_right_task_is_blamed(monkeypatch):
+    def steep(y_true, y_pred):
+        """Finite, but with no finite gradient where the label is 0."""
+        return ops.sqrt(ops.square(y_true * y_pred))
+
+    monkeypatch.setattr("mtl_keras.training.fast.tensorflow_gradients._LEAST_ALIKE", 3)
+    tasks = [raw("a"), TASKS[2], raw("b"), raw("c"), raw("d")]
+    y = {task.name: Y.get(task.name, X[:, index]) for index, task in enumerate(tasks)}
+    y["c"] = np.where(np.arange(21) == 9, 0.0, y["c"])
+    ends = []
+    for options in ({"optimize": False, "run_eagerly": True}, {}):
+        keras.utils.set_random_seed(0)
+        model = mtl.models.shared_bottom(keras.Input((6,)), tasks, tower_units=(3,))
+        model.compile("adam", loss={"c": steep}, **options)
+        with pytest.warns(RuntimeWarning, match=r"In 1 of 3 batches.* of \['c'\]"):
+            model.fit(X, y, 7, shuffle=False, verbose=0)
+        ends.append([*model.weights, *model.optimizer.variables])
     same_weights(*ends)
 
 

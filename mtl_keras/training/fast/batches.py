@@ -26,14 +26,14 @@ class SuperBatch(NamedTuple):
         used: How many of those batches count; the others only keep the shape.
         rest: The epoch's short last batch, or None.
         is_light: Whether a step spends more on starting its operations than on their arithmetic.
-        loop_pays: Whether a loop in the graph saves more time than it takes to trace.
+        starts_slowly: Whether a loop in the graph, or optimizing it, takes more time than it saves.
     """
 
     stacked: Any
     used: Any
     rest: Any
     is_light: bool
-    loop_pays: bool
+    starts_slowly: bool
 
 
 class Batches(DataAdapter):
@@ -96,7 +96,8 @@ class SuperBatches(Batches):
     ) -> None:
         super().__init__((rows[0], *map(_pack, rows[1:])), batch_size, steps)
         self._shuffle = shuffle
-        self.steps_a_call, self.fills, self.is_light, self.loop_pays = 1, False, False, True
+        self.steps_a_call = 1
+        self.fills = self.is_light = self.starts_slowly = False
 
     @property
     def most_steps(self) -> int:
@@ -118,7 +119,7 @@ class SuperBatches(Batches):
                 for labels in stacked[1].values():
                     labels[used - 1, size - missing :] = np.nan
             last = self._take(rest) if len(rest) else None
-            yield SuperBatch(stacked, np.int32(used), last, self.is_light, self.loop_pays)
+            yield SuperBatch(stacked, np.int32(used), last, self.is_light, self.starts_slowly)
 
 
 def _pack(by_task: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -48,6 +48,11 @@ class FastEngine(Engine):
     def scorers(self, task_metrics: Sequence[TaskMetric]) -> Sequence[Scorer]:
         return metrics.fuse(task_metrics)
 
+    def sums(self, gradients: Sequence[Tensor]) -> Tensor:
+        if _BACKEND == "tensorflow":
+            return _module("tensorflow_gradients").sums(gradients)
+        return super().sums(gradients)
+
     def apply(
         self,
         optimizer: keras.Optimizer,

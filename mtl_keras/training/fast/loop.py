@@ -19,11 +19,12 @@ from mtl_keras.training.step.step import Step
 from mtl_keras.types import Logs
 
 _MOST_STEPS_A_CALL = 64
-# Filler costs up to one batch an epoch, which is little among many batches, or in a small step.
+# Filler costs up to one batch an epoch, which is little among many batches, in a small step, or
+# beside tracing a second shape of batch.
 _MANY_BATCHES = 16
 _FEW_ENTRIES = 2**20
 _LIGHT_ENTRIES = 2**17
-# A loop hands on every variable. With more weights, that takes longer than short epochs win back.
+# With more weights in dense layers, making a step's graph takes longer than many short epochs.
 _MANY_WEIGHTS = 1000
 _BATCH_HOOKS = [
     f"on_{phase}batch_{moment}" for phase in ("", "train_", "test_") for moment in ("begin", "end")
@@ -126,9 +127,10 @@ class Loop(abc.ABC):
         entries = entries_a_step(step, batches.size)
         has_filters = any(len(weight.shape) > 2 for weight in self.model.weights)
         batches.is_light = entries < _LIGHT_ENTRIES and not has_filters
-        is_short = batches.num_batches <= _MOST_STEPS_A_CALL
-        batches.loop_pays = not (is_short and len(step.updates.weights) > _MANY_WEIGHTS)
-        is_cheap = entries < _FEW_ENTRIES or batches.num_batches >= _MANY_BATCHES
+        is_short = batches.num_batches <= _MOST_STEPS_A_CALL and not has_filters
+        batches.starts_slowly = is_short and len(step.updates.weights) > _MANY_WEIGHTS
+        has_many_batches = batches.num_batches >= _MANY_BATCHES
+        is_cheap = entries < _FEW_ENTRIES or has_many_batches or batches.starts_slowly
         batches.fills = is_cheap and admits_filler(step, phase.training, self.draws_by_position)
         return batches
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 from mtl_keras import adam, keras_internals
 from mtl_keras.sparse import is_sparse
 from mtl_keras.training.backend import backend
+from mtl_keras.training.fast.tensorflow_gradients import zeros_unless
 from mtl_keras.types import Tensor
 
 # With these, a step on a gradient of 0 changes nothing.
@@ -34,15 +35,7 @@ def apply(
     # Here a condition around the step would be much of a small model's tracing and running.
     decay = optimizer.weight_decay and tf.where(when, float(optimizer.weight_decay), 0.0)
     fused = fuse(when=when, weight_decay=decay)
-    zero = functools.cache(lambda dtype: tf.zeros((), dtype))
-
-    def if_accepted(gradient: Tensor) -> Tensor:
-        if is_sparse(gradient):
-            values = if_accepted(gradient.values)
-            return tf.IndexedSlices(values, gradient.indices, gradient.dense_shape)
-        return gradient if gradient is None else tf.where(when, gradient, zero(gradient.dtype))
-
-    fused.apply(list(map(if_accepted, gradients)), weights)
+    fused.apply(zeros_unless(when, gradients), weights)
     optimizer.iterations.assign_sub(tf.cast(~when, optimizer.iterations.dtype))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from mtl_keras import keras_internals
 from mtl_keras.training.backend.base import State
 from mtl_keras.training.fast.batches import SuperBatch, unpack
 from mtl_keras.training.fast.dropout import drawing_as_without_xla
@@ -94,9 +95,15 @@ class BackendLoop(Loop):
             given = next(iterator)
             if not isinstance(given, SuperBatch):
                 return run_one(given)
+            if given.starts_slowly and not xla:
+                with keras_internals.without_grappler():
+                    return run_super_batch(given)
+            return run_super_batch(given)
+
+        def run_super_batch(given: SuperBatch) -> Logs:
             if given.stacked and len(tf.nest.flatten(given.stacked)[0]) == 1 and not xla:
                 return run_only(_tensors(given.stacked))
-            if given.stacked and not (xla or given.loop_pays):
+            if given.stacked and given.starts_slowly and not xla:
                 for index in range(given.used):
                     run_single(_tensors(tf.nest.map_structure(itemgetter(index), given.stacked)))
             elif given.stacked:

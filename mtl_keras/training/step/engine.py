@@ -67,6 +67,10 @@ class Engine:
     def scorers(self, task_metrics: Sequence[TaskMetric]) -> Sequence[Scorer]:
         return task_metrics
 
+    def sums(self, gradients: Sequence[Tensor]) -> Tensor:
+        """A float32 vector, with the sum of each gradient's entries."""
+        return backend.sums(gradients)
+
     def apply(
         self,
         optimizer: keras.Optimizer,

@@ -187,7 +187,7 @@ class Step:
         shared = len(self.objective.terms)
         weights = [weight for weight in self.updates.weights if gradients.get(weight) is not None]
         owners = [shared if o is None else o for o in map(self.sharing.owner, weights)]
-        totals = backend.sums([ops.zeros(()), *map(gradients.get, weights)])
+        totals = self.engine.sums([ops.zeros(()), *map(gradients.get, weights)])
         by_owner = ops.segment_sum(totals, np.array([shared, *owners], "int32"), shared + 1)
         finite = ops.isfinite(by_owner)
         return ops.all(finite), ~finite[:-1]
