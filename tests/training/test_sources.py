@@ -186,3 +186,10 @@ def test_predict_takes_large_batches_only_of_small_rows(shape, layer, rows):
     model = mtl.models.shared_bottom(layer()(keras.Input(shape)), [mtl.Task.binary("a")])
     assert settings.rows_to_predict(model.structure.graph, None) == rows
     assert settings.rows_to_predict(model.structure.graph, 100) == max(rows // 100, 1) * 100
+
+
+@pytest.mark.parametrize(("count", "rows"), [(2, 32), (64, 1024)])
+def test_predict_takes_large_batches_of_wider_rows_for_many_tasks(count, rows):
+    tasks = [mtl.Task.binary(f"t{index}") for index in range(count)]
+    model = mtl.models.shared_bottom(keras.Input((10_000,)), tasks, tower_units=())
+    assert settings.rows_to_predict(model.structure.graph, None) == rows

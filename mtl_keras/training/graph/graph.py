@@ -92,6 +92,7 @@ class Graph:
         self._inline = inline
         self.inputs = [Value(symbol) for symbol in model.inputs]
         self._by_symbol = self._add(model, self.inputs, training=None)
+        self.num_outputs = len(model.outputs)
         symbols = (value.symbol for call in self.calls for value in call.outputs)
         self.has_masks = any(map(keras_internals.has_mask, symbols))
 
