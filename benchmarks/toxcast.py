@@ -2,12 +2,13 @@
 
 import time
 
+import keras
 from common import fit, over_seeds, parts, run, split_table
 
 import mtl_keras as mtl
 
 
-def measure(folder, **options):
+def measure(folder, rate=0.001, **options):
     frame, index = split_table(folder, "toxcast")
     train, validation, test = parts(frame)
     tasks = list(map(mtl.Task.binary, index["tasks"]))
@@ -15,7 +16,7 @@ def measure(folder, **options):
     def experiment(seed):
         start = time.perf_counter()
         model = mtl.models.shared_bottom(mtl.table_input(train, tasks), tasks, **options)
-        model.compile("adam")
+        model.compile(keras.optimizers.Adam(rate))
         logs = fit(model, (train, None), (validation, None), 100, 256, 3, "val_mean_auc").history
         return {
             "seconds": time.perf_counter() - start,
@@ -35,5 +36,9 @@ def default_towers(folder):
     measure(folder)
 
 
+def higher_rate(folder):
+    measure(folder, 0.003)
+
+
 if __name__ == "__main__":
-    run(__doc__, without_towers, default_towers)
+    run(__doc__, without_towers, default_towers, higher_rate)

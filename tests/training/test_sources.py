@@ -188,8 +188,10 @@ def test_predict_takes_large_batches_only_of_small_rows(shape, layer, rows):
     assert settings.rows_to_predict(model.structure.graph, 100) == max(rows // 100, 1) * 100
 
 
-@pytest.mark.parametrize(("count", "rows"), [(2, 32), (64, 1024)])
-def test_predict_takes_large_batches_of_wider_rows_for_many_tasks(count, rows):
+@pytest.mark.parametrize(
+    ("count", "tower", "rows"), [(2, (), 32), (64, (), 1024), (64, (2000,), 32)]
+)
+def test_predict_takes_wider_rows_for_many_tasks_if_all_their_tensors_fit(count, tower, rows):
     tasks = [mtl.Task.binary(f"t{index}") for index in range(count)]
-    model = mtl.models.shared_bottom(keras.Input((10_000,)), tasks, tower_units=())
+    model = mtl.models.shared_bottom(keras.Input((10_000,)), tasks, tower_units=tower)
     assert settings.rows_to_predict(model.structure.graph, None) == rows

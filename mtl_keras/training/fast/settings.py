@@ -17,7 +17,7 @@ _MOST_WEIGHTS_FOR_XLA = 400  # Beyond this, compiling can take minutes.
 # Seconds, as measured on a CPU. Only their ratios matter.
 _COMPILING, _COMPILING_A_WEIGHT = 0.5, 0.03
 _SAVED_A_WEIGHT, _SAVED_AN_ENTRY = 2.5e-5, 1e-9
-_MOST_ENTRIES_A_BATCH, _MANY_OUTPUTS = 2**21, 64
+_MOST_ENTRIES_A_TENSOR, _MOST_ENTRIES_IN_ALL, _MANY_OUTPUTS = 2**21, 2**25, 64
 # On a CPU, XLA's convolutions and loops are slower than TensorFlow's own; Lambda can hold anything.
 _UNSUITED_TO_XLA = ("convolutional", "pooling", "rnn", "preprocessing", "lambda_layer", "ops.image")
 
@@ -36,10 +36,11 @@ def rows_to_predict(graph: Graph, asked: int | None) -> int:
             return least
     if any(not s.shape or s.shape[0] or None in s.shape[1:] for s in symbols):
         return least
-    widest = max(math.prod(symbol.shape[1:]) for symbol in symbols)
-    # Keras spends time on every output of every batch, so many outputs are worth more memory.
-    entries_held = _MOST_ENTRIES_A_BATCH * (8 if graph.num_outputs >= _MANY_OUTPUTS else 1)
-    most = next((n for n in (4096, 1024, 256) if n * widest <= entries_held), 0)
+    widths = [math.prod(symbol.shape[1:]) for symbol in symbols]
+    fitting = _MOST_ENTRIES_A_TENSOR // max(*widths, 1)
+    if graph.num_outputs >= _MANY_OUTPUTS:  # Keras spends time on each of them in every batch.
+        fitting = max(fitting, _MOST_ENTRIES_IN_ALL // sum(widths))
+    most = next((n for n in (4096, 1024, 256) if n <= fitting), 0)
     return least * max(most // least, 1)  # A multiple, so that it still divides among devices.
 
 
